@@ -1,0 +1,1 @@
+"""Declaring tools, checking their arguments and running them."""

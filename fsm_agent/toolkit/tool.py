@@ -1,0 +1,157 @@
+"""Declaring a tool."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Protocol, overload, runtime_checkable
+
+from attrs import field, frozen
+from typing_extensions import ParamSpec, TypeVar
+
+from fsm_agent.errors import UsageError
+from fsm_agent.machine.setup import ToolSpec
+
+if TYPE_CHECKING:
+    from fsm_agent.toolkit.parameters import Parameters
+
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any)
+Approval = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
+
+DEFAULT_RETRIES = 2
+
+
+@frozen(eq=False, repr=False, slots=False)
+class Tool(Generic[P, R]):
+    """A function that the model may call. Calling it yourself calls the function, with no checks."""
+
+    function: Callable[P, R]
+    spec: ToolSpec
+    parameters: "Parameters"
+    approval: Approval = False
+    retries: int = 0
+    timeout: float | None = None
+    agent: Any = field(default=None, kw_only=True)
+    """The sub-agent that does the work, if this came from `Agent.as_tool`."""
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
+        """Let `@tool` decorate a method."""
+        if instance is None or not self.parameters.unbound:
+            return self
+        bound = partial(self.function, instance)
+        return Tool(bound, self.spec, self.parameters.bound(), self.approval, self.retries, self.timeout)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}({', '.join(self.spec.parameters.get('properties', {}))})>"
+
+
+@runtime_checkable
+class ToolSource(Protocol):
+    """Tools that are known only after connecting, as those of an MCP server are."""
+
+    @property
+    def label(self) -> str:
+        """A name for diagrams and errors, with no secret in it."""
+        ...
+
+    async def load_tools(self) -> Sequence[Tool]:
+        """Called whenever a run starts or resumes, on any event loop. Return the same objects if nothing changed."""
+        ...
+
+
+@overload
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: dict[str, Any] | None = None,
+    idempotent: bool = False,
+    retries: int | None = None,
+    timeout: float | None = None,
+    approval: Approval = False,
+    polling: bool = False,
+) -> Tool[P, R]: ...
+
+
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: dict[str, Any] | None = None,
+    idempotent: bool = False,
+    retries: int | None = None,
+    timeout: float | None = None,
+    approval: Approval = False,
+    polling: bool = False,
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+
+
+def tool(function: Any = None, /, **options: Any) -> Any:
+    """Make a tool of a function, sync or async.
+
+    Args:
+        function: Its name, docstring and type hints describe the tool to the model.
+        name: Replaces the function's name.
+        description: Replaces the docstring.
+        parameters: A JSON Schema of type `object`. It replaces the type hints and alone decides what is valid.
+        idempotent: Running it twice does no harm, so it is retried, and rerun after a crash.
+        retries: Further attempts after a connection error or, if idempotent, a time-out.
+        timeout: Seconds that one attempt may take.
+        approval: True, or a predicate on the checked arguments: a person decides before the call runs.
+        polling: Calling it again and again with the same arguments is no sign of being stuck.
+    """
+    return partial(_build, **options) if function is None else _build(function, **options)
+
+
+def _build(
+    function: Any,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: dict[str, Any] | None = None,
+    idempotent: bool = False,
+    retries: int | None = None,
+    timeout: float | None = None,
+    approval: Approval = False,
+    polling: bool = False,
+) -> Tool:
+    from fsm_agent.toolkit.parameters import describe
+
+    if isinstance(function, Tool):
+        raise UsageError(f"{function.name} is a tool already. For other options, start from its .function.")
+    if not callable(function):
+        raise UsageError(f"A tool must be a function, not {function!r}. To name one, write @tool(name=...).")
+    name = _name_of(function) if name is None else name
+    if not (isinstance(name, str) and name.strip()):
+        raise UsageError(f"The tool {function!r} needs a name: tool(function, name=...).")
+    if not (isinstance(approval, bool) or callable(approval)):
+        raise UsageError(f"approval of {name} must be True, False or a predicate on the arguments.")
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise UsageError(f"timeout of {name} must be a number of seconds above zero, not {timeout!r}.")
+    if retries is None:
+        retries = DEFAULT_RETRIES if idempotent else 0
+    if not (isinstance(retries, int) and retries >= 0):
+        raise UsageError(f"retries of {name} must be a whole number, not {retries!r}.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise UsageError(f"The tool {name} is a generator. Return its result instead of yielding it.")
+    summary, checker = describe(function, name, parameters)
+    when = "sometimes" if callable(approval) else "always" if approval else "never"
+    spec = ToolSpec(name, summary if description is None else description, checker.schema, idempotent, when, polling)  # type: ignore[arg-type]
+    return Tool(function, spec, checker, approval, retries, timeout)
+
+
+def _name_of(function: Any) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    name: str = getattr(function, "__name__", None) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(function).__name__).lower()
+    return "" if name == "<lambda>" else name
