@@ -1,0 +1,44 @@
+"""The diagram of what an agent is made of."""
+
+from fsm_agent.drawing.diagram import Diagram
+from fsm_agent.drawing.graph import Graph, Link, Node
+from fsm_agent.drawing.words import one_line
+from fsm_agent.machine.setup import Architecture, ToolSpec
+
+APPROVAL = {"never": "", "sometimes": "may need approval", "always": "needs approval"}
+
+
+def architecture_diagram(architecture: Architecture) -> Diagram:
+    """The agent with its models, tools, MCP servers, sub-agents and store."""
+    nodes = [Node("agent", (one_line(architecture.name),), "main")]
+    links: list[Link] = []
+    _add_parts(architecture, "agent", nodes, links)
+    # Sub-agents run in their parent's store, so there is only one.
+    nodes.append(Node("store", (one_line(architecture.store),), "side", "store"))
+    links.append(Link("agent", "store", ("journal",)))
+    return Diagram(Graph("architecture", tuple(nodes), tuple(links), direction="LR"))
+
+
+def _add_parts(agent: Architecture, owner: str, nodes: list[Node], links: list[Link]) -> None:
+    def add(role: str, tone: str, *lines: str, dashed: bool = False) -> str:
+        node = Node(f"part{len(nodes)}", tuple(one_line(line) for line in lines if line), tone)
+        nodes.append(node)
+        links.append(Link(owner, node.id, (role,), dashed=dashed))
+        return node.id
+
+    for place, model in enumerate(agent.models):
+        add(f"fallback {place}" if place else "model", "own", model, dashed=place > 0)
+    delegated = {tool.name for tool, _ in agent.agents}
+    for tool in agent.tools:
+        if tool.name not in delegated:
+            tone = "wait" if tool.approval != "never" else "end" if tool.idempotent else "side"
+            add("tool", tone, tool.name, _marks(tool))
+    for server in agent.servers:
+        add("MCP server", "side", server)
+    for tool, child in agent.agents:
+        _add_parts(child, add("sub-agent", "main", tool.name, APPROVAL[tool.approval]), nodes, links)
+
+
+def _marks(tool: ToolSpec) -> str:
+    marks = (APPROVAL[tool.approval], "idempotent" if tool.idempotent else "", "polling" if tool.polling else "")
+    return ", ".join(filter(None, marks))

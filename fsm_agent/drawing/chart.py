@@ -1,0 +1,143 @@
+"""Lays tables out as boxes and arrows, with the main loop as the spine."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from attrs import evolve
+
+from fsm_agent.drawing.graph import Graph, Link, Node
+from fsm_agent.drawing.words import condition, one_line, state_lines
+from fsm_agent.machine.facts import Step
+from fsm_agent.machine.setup import (
+    ACT,
+    ANY,
+    BUILT_IN,
+    CHECK_STOP,
+    COMPACT,
+    DONE,
+    FORCE_ANSWER,
+    NUDGE,
+    OBSERVE,
+    PAUSED,
+    RECOVER,
+    THINK,
+    Edge,
+    Setup,
+    StateSpec,
+)
+
+Key = tuple[str, str, str | None]
+"""A row's source, destination and guard."""
+
+START = "start"
+OPENING: Key = (DONE, OBSERVE, None)
+TONES = dict.fromkeys((OBSERVE, THINK, ACT, CHECK_STOP), "main") | {PAUSED: "wait", DONE: "end"}
+DETOURS = (NUDGE, FORCE_ANSWER, COMPACT, RECOVER, PAUSED)
+"""From top to bottom."""
+
+
+def key_of(row: Edge | Step) -> Key:
+    return row.source, row.dest, row.guard
+
+
+class Chart:
+    """The rows of one or more tables. Implied rows, and those from any state, are drawn only if `taken`."""
+
+    def __init__(self, setups: Sequence[Setup], taken: Iterable[Key] = ()) -> None:
+        self.setups = setups or [Setup()]
+        edges = {key_of(edge): edge for setup in setups for edge in setup.edges}
+        self.everywhere = [edge for edge in edges.values() if edge.source == ANY]
+        self.rows = {key: edge for key, edge in edges.items() if edge.source != ANY and not edge.implied}
+        for key in sorted(set(taken) - set(self.rows), key=str):
+            self.rows[key] = edges.get(key) or Edge(*key)
+        self.own = {state.name: state for setup in setups for state in setup.states}
+        names = dict.fromkeys((*BUILT_IN, *self.own, *(name for key in self.rows for name in key[:2])))
+        self.ids = {name: name if name in BUILT_IN else f"state{at}" for at, name in enumerate(names)}
+        self.spine = self._spine()
+        self.order = self._order()
+
+    def link_id(self, step: Step) -> str:
+        return Link(START if step.seq == 1 else self.ids[step.source], self.ids[step.dest]).id
+
+    def plain(self) -> Graph:
+        links = [self._link(rows, [condition(row, self.setups) for row in rows]) for rows in self._bundles()]
+        caption = tuple(one_line(f"Any state leads to {row.dest} when {row.guard}.") for row in self.everywhere)
+        return Graph("machine", (self._start(), *map(self._node, self.order)), (self._entry(), *links), caption)
+
+    def travelled(self, title: str, counts: Mapping[Key, int], runs: int, caption: str) -> Graph:
+        """Rows that were taken have a count, and a width to match. The rest fade."""
+        counts = Counter(counts) - Counter({OPENING: runs})
+        most = max([runs, *counts.values()])
+        reached = {dest for _, dest, _ in counts} | ({OBSERVE} if runs else set())
+        nodes = [
+            self._node(name) if name in reached else evolve(self._node(name), tone="unused") for name in self.order
+        ]
+        links = [evolve(self._entry(), lines=(f"×{runs:,}",) if runs > 1 else (), width=_width(runs, most))]
+        for rows in self._bundles():
+            taken = {row: counts[key_of(row)] for row in rows if counts[key_of(row)]}
+            link = self._link(rows, [f"{condition(row, self.setups)} ×{n:,}".strip() for row, n in taken.items()])
+            tone = "unused" if not taken else link.tone if link.tone == "main" else _tone_of_detour(rows[0].dest)
+            links.append(evolve(link, tone=tone, width=_width(sum(taken.values()), most), dashed=False))
+        return Graph(title, (self._start(), *nodes), tuple(links), (caption,))
+
+    def _spine(self) -> list[str]:
+        """The way of a run in which nothing goes wrong: down to CheckStop, then on to Done."""
+        spine = [OBSERVE]
+        while spine[-1] != DONE:
+            rows = [row for row in self.rows.values() if row.source == spine[-1] and not row.implied]
+            rows.sort(
+                key=lambda row: (row.guard != "completed", row.dest != DONE or row.source == OBSERVE, bool(row.guard))
+            )
+            onward = (row.dest for row in rows if row.dest not in (*spine, *DETOURS) and row.guard != "cancelled")
+            spine.append(next(onward, DONE))
+        return spine
+
+    def _order(self) -> list[str]:
+        """The states from top to bottom. A user's state off the spine goes under the first state that leads to it."""
+        order = [*self.spine[:-1], *DETOURS, DONE]
+        for name in self.ids:
+            if name not in order:
+                sources = (source for source, dest, _ in self.rows if dest == name and source in order[:-1])
+                order.insert(order.index(next(sources, order[-2])) + 1, name)
+        return order
+
+    def _bundles(self) -> list[list[Edge]]:
+        """Rows with the same two ends share an arrow."""
+        bundles: dict[tuple[str, str], list[Edge]] = {}
+        for row in self.rows.values():
+            bundles.setdefault((row.source, row.dest), []).append(row)
+        return list(bundles.values())
+
+    def _start(self) -> Node:
+        return Node(START, (), "main", "dot", spine=True)
+
+    def _entry(self) -> Link:
+        return Link(START, OBSERVE, ("task",), "main", 2, pull=100)
+
+    def _node(self, name: str) -> Node:
+        tone = TONES.get(name, "side" if name in BUILT_IN else "own")
+        return Node(self.ids[name], state_lines(self.own.get(name, StateSpec(name))), tone, spine=name in self.spine)
+
+    def _link(self, rows: list[Edge], lines: list[str]) -> Link:
+        source, dest = rows[0].source, rows[0].dest
+        straight = (source, dest) in zip(self.spine, self.spine[1:], strict=False)
+        main = straight or (source, dest) == (CHECK_STOP, OBSERVE)
+        return Link(
+            self.ids[source],
+            self.ids[dest],
+            tuple(filter(None, lines)),
+            "main" if main else "side",
+            width=2 if main else 1,
+            dashed=source in (PAUSED, DONE),
+            pull=100 if straight else 1,
+            back=self.order.index(dest) < self.order.index(source),
+        )
+
+
+def _tone_of_detour(dest: str) -> str:
+    return "trouble" if dest in (NUDGE, RECOVER, FORCE_ANSWER) else "wait" if dest == PAUSED else "main"
+
+
+def _width(count: int, most: int) -> float:
+    return round(1.2 + 2.8 * math.sqrt(count / most), 1) if count else 1
