@@ -72,6 +72,10 @@ class ToolError(AgentError):
     """Raised in a tool, it gives the model this message as the call's failure, with no class name before it."""
 
 
+class OutcomeUnknown(ToolError):
+    """Raised in a tool that cannot tell whether its side effect happened. The same call will not run again unasked."""
+
+
 @contextmanager
 def needs_extra(extra: str, feature: str) -> Iterator[None]:
     """Turn a failed import into the command that fixes it."""

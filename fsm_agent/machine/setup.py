@@ -38,7 +38,13 @@ class Limits:
     """Seconds before the first retry of a model or a tool. Each further wait is twice as long."""
 
     def __attrs_post_init__(self) -> None:
-        least = {"max_iterations": 1, "token_budget": 1, "context_tokens": 1, "repeat_window": 2, "tool_result_chars": 1}
+        least = {
+            "max_iterations": 1,
+            "token_budget": 1,
+            "context_tokens": 1,
+            "repeat_window": 2,
+            "tool_result_chars": 1,
+        }
         for name, bound in least.items():
             value = getattr(self, name)
             if not (type(value) is int and value >= bound) and (name, value) != ("token_budget", None):

@@ -66,7 +66,9 @@ def _result_message(run: RunState, call: Call) -> Message:
     if call.edited and call.attempts:
         content = EDITED.format(arguments=to_json(call.arguments)) + content
     failed = call.result.outcome != "ok"
-    return Message("tool", content, call.result.images, call_id=call.written.id, failed=failed, result_id=call.result_id)
+    return Message(
+        "tool", content, call.result.images, call_id=call.written.id, failed=failed, result_id=call.result_id
+    )
 
 
 def _count_repeats(run: RunState) -> None:

@@ -153,5 +153,7 @@ def _build(
 def _name_of(function: Any) -> str:
     while isinstance(function, partial):
         function = function.func
-    name: str = getattr(function, "__name__", None) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(function).__name__).lower()
+    name: str = (
+        getattr(function, "__name__", None) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(function).__name__).lower()
+    )
     return "" if name == "<lambda>" else name
