@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 
 from attrs import evolve
 
@@ -34,7 +35,10 @@ START = "start"
 OPENING: Key = (DONE, OBSERVE, None)
 TONES = dict.fromkeys((OBSERVE, THINK, ACT, CHECK_STOP), "main") | {PAUSED: "wait", DONE: "end"}
 DETOURS = (NUDGE, FORCE_ANSWER, COMPACT, RECOVER, PAUSED)
-"""From top to bottom."""
+ORDER = (OBSERVE, PAUSED, THINK, ACT, COMPACT, RECOVER, CHECK_STOP, NUDGE, FORCE_ANSWER, DONE)
+"""An arrow to an earlier state is laid out backwards. This order and the next were chosen for having few crossings."""
+SEATS = (ACT, PAUSED, NUDGE, THINK, OBSERVE, COMPACT, DONE, ANY, CHECK_STOP, RECOVER, FORCE_ANSWER)
+"""ANY stands for the user's states."""
 
 
 def key_of(row: Edge | Step) -> Key:
@@ -85,17 +89,16 @@ class Chart:
         """The way of a run in which nothing goes wrong: down to CheckStop, then on to Done."""
         spine = [OBSERVE]
         while spine[-1] != DONE:
-            rows = [row for row in self.rows.values() if row.source == spine[-1] and not row.implied]
-            rows.sort(
-                key=lambda row: (row.guard != "completed", row.dest != DONE or row.source == OBSERVE, bool(row.guard))
-            )
-            onward = (row.dest for row in rows if row.dest not in (*spine, *DETOURS) and row.guard != "cancelled")
-            spine.append(next(onward, DONE))
+            rows = [row for row in self.rows.values() if row.source == spine[-1] and row.dest not in (*spine, *DETOURS)]
+            spine.append(min(rows, key=_unusualness).dest if rows else DONE)
         return spine
 
     def _order(self) -> list[str]:
-        """The states from top to bottom. A user's state off the spine goes under the first state that leads to it."""
-        order = [*self.spine[:-1], *DETOURS, DONE]
+        """A user's state goes above the next one on the spine, or else under the first state that leads to it."""
+        order = list(ORDER)
+        for name, below in reversed(list(pairwise(self.spine))):
+            if name not in order:
+                order.insert(order.index(below), name)
         for name in self.ids:
             if name not in order:
                 sources = (source for source, dest, _ in self.rows if dest == name and source in order[:-1])
@@ -113,15 +116,17 @@ class Chart:
         return Node(START, (), "main", "dot", spine=True)
 
     def _entry(self) -> Link:
-        return Link(START, OBSERVE, ("task",), "main", 2, pull=100)
+        return Link(START, OBSERVE, ("task",), "main", 2, spine=True)
 
     def _node(self, name: str) -> Node:
         tone = TONES.get(name, "side" if name in BUILT_IN else "own")
-        return Node(self.ids[name], state_lines(self.own.get(name, StateSpec(name))), tone, spine=name in self.spine)
+        lines = state_lines(self.own.get(name, StateSpec(name)))
+        seat = SEATS.index(name if name in SEATS else ANY)
+        return Node(self.ids[name], lines, tone, spine=name in self.spine, seat=seat)
 
     def _link(self, rows: list[Edge], lines: list[str]) -> Link:
         source, dest = rows[0].source, rows[0].dest
-        straight = (source, dest) in zip(self.spine, self.spine[1:], strict=False)
+        straight = (source, dest) in pairwise(self.spine)
         main = straight or (source, dest) == (CHECK_STOP, OBSERVE)
         return Link(
             self.ids[source],
@@ -130,9 +135,14 @@ class Chart:
             "main" if main else "side",
             width=2 if main else 1,
             dashed=source in (PAUSED, DONE),
-            pull=100 if straight else 1,
+            spine=straight,
+            span=2 if straight else 1,
             back=self.order.index(dest) < self.order.index(source),
         )
+
+
+def _unusualness(row: Edge) -> tuple[bool, bool]:
+    return row.guard == "cancelled", row.guard != ("completed" if row.source == CHECK_STOP else None)
 
 
 def _tone_of_detour(dest: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fsm_agent.drawing.graph import TONES, Graph, Link, Node
 
-FONT = "Helvetica"
+FONT = "Arial,Helvetica,sans-serif"
 INK = "#334155"
 SHAPES = {
     "box": {},
@@ -17,14 +17,15 @@ def to_dot(graph: Graph, dpi: int | None = None) -> str:
     import graphviz
 
     dot = graphviz.Digraph(graph.title)
+    gap = "0.2" if graph.direction == "TB" else "0.5"
     # A white sheet of its own keeps the lines and labels readable on a dark page.
-    dot.attr("graph", bgcolor="white", pad="0.25", rankdir=graph.direction, nodesep="0.35", ranksep="0.3")
+    dot.attr("graph", bgcolor="white", pad="0.25", rankdir=graph.direction, nodesep="0.35", ranksep=gap)
     dot.attr("graph", fontname=FONT, fontsize="11", fontcolor=INK, dpi=str(dpi) if dpi else None)
     if graph.caption:
         dot.attr("graph", label=_label((" ", *graph.caption)))
     dot.attr("node", shape="box", style="rounded,filled", fontname=FONT, fontsize="14", margin="0.2,0.1", width="1.3")
     dot.attr("edge", fontname=FONT, fontsize="11", arrowsize="0.7")
-    for node in graph.nodes:
+    for node in sorted(graph.nodes, key=lambda node: node.seat):
         dot.node(node.id, _label(node.lines), **_node_style(node))
     for link in graph.links:
         # Left to itself, dot breaks cycles wherever its search meets them, and the main loop loses its order.
@@ -37,7 +38,8 @@ def _label(lines: Sequence[str]) -> str:
     import graphviz
 
     # Graphviz reads entities such as &lt; even in plain labels.
-    return str(graphviz.nohtml(r"\n".join(graphviz.escape(line.replace("&", "&amp;")) for line in lines)))
+    label: str = graphviz.nohtml(r"\n".join(graphviz.escape(line.replace("&", "&amp;")) for line in lines))
+    return label
 
 
 def _node_style(node: Node) -> dict[str, str | None]:
@@ -61,6 +63,7 @@ def _link_style(link: Link) -> dict[str, str | None]:
         "fontcolor": {"unused": colours.ink, "side": INK}.get(link.tone, colours.line),
         "penwidth": f"{link.width:g}" if link.width != 1 else None,
         "style": "dashed" if link.dashed else None,
-        "weight": str(link.pull) if link.pull != 1 else None,
+        "weight": "100" if link.spine else None,
         "dir": "back" if link.back else None,
+        "minlen": str(link.span) if link.span > 1 else None,
     }

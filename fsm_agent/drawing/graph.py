@@ -35,6 +35,8 @@ class Node:
     shape: Literal["box", "dot", "store"] = "box"
     spine: bool = False
     """One of the boxes that stand in a straight line."""
+    seat: int = 0
+    """Graphviz is told of the boxes in this order, which decides the side that each ends up on."""
 
 
 @frozen
@@ -45,8 +47,10 @@ class Link:
     tone: str = "side"
     width: float = 1.0
     dashed: bool = False
-    pull: int = 1
-    """How hard the layout tries to keep it short and straight."""
+    spine: bool = False
+    """It is kept straight."""
+    span: int = 1
+    """The fewest levels that it descends, to leave room for boxes beside it."""
     back: bool = False
     """It leads against the flow."""
 

@@ -13,7 +13,7 @@ SPECIAL = re.compile(r"[^\w ,.()/×≥≤·→…'=?!-]|(?<![^\W_])_|_(?![^\W_])
 def to_mermaid(graph: Graph) -> str:
     lines = [f"{node.id}{SHAPES[node.shape].format(_label(node.lines))}:::{node.tone}_tone" for node in graph.nodes]
     styles: dict[str, list[str]] = {}
-    for number, link in enumerate(graph.links):
+    for number, link in enumerate(sorted(graph.links, key=lambda link: not link.spine)):
         label = f'|"{_label(link.lines)}"|' if link.lines else ""
         lines.append(f"{link.source} {'-.->' if link.dashed else '-->'}{label} {link.dest}")
         styles.setdefault(f"stroke:{TONES[link.tone].line},stroke-width:{link.width:g}px", []).append(str(number))
