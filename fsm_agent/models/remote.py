@@ -1,0 +1,199 @@
+"""What the models behind an HTTP API have in common: the request's assembly and the reply's way back."""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Protocol
+
+from attrs import define, field
+
+from fsm_agent.errors import UsageError
+from fsm_agent.machine.facts import Reply
+from fsm_agent.machine.messages import Message, to_json
+from fsm_agent.models import transport
+from fsm_agent.models.base import CallDelta, Emit, ReasoningDelta, Request, TextDelta
+from fsm_agent.models.clients import Provider
+from fsm_agent.models.encoding import Tools, once_for
+from fsm_agent.models.endpoint import Endpoint, Route
+from fsm_agent.models.failures import ProviderError
+
+REFUSED = "The model declined to answer."
+GO_ON = Message("user", "Go on.")
+_RESERVED = ("model", "messages", "input", "system", "instructions", "tools", "stream")
+_NEED_TOOLS = ("tool_choice", "parallel_tool_calls")
+
+
+class Assembler(Protocol):
+    """Builds from a stream's events the body that the API would have sent whole."""
+
+    def take(self, event: Any) -> bool:
+        """Add an event and emit what is new in it. Returns whether it was the last."""
+        ...
+
+    def body(self) -> dict[str, Any] | None:
+        """None if the stream ended early."""
+        ...
+
+
+@define
+class _History:
+    """The first `count` messages of a run, encoded."""
+
+    count: int = 0
+    encoded: bytearray = field(factory=bytearray)
+    system: str | None = None
+    opening: bytes = b""
+
+
+class RemoteModel(ABC):
+    """A model behind an HTTP API.
+
+    `settings` are fields of the request's body, such as `temperature`; None takes a default field off. `client` is
+    an async client of the provider's SDK, to use instead of the shared one. `timeout` is the longest silence in
+    seconds.
+    """
+
+    prefix: ClassVar[str]
+    provider: ClassVar[Provider]
+    path: ClassVar[str]
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    stream_defaults: ClassVar[Mapping[str, Any]] = {}
+    no_calls: ClassVar[object] = "none"
+    closing: ClassVar[bytes] = b"]}"
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        client: Any = None,
+        timeout: float | None = None,
+    ) -> None:
+        if not (isinstance(name, str) and name.strip()):
+            raise UsageError(f"The model has no name. Write it as '{self.prefix}NAME'.")
+        if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+            raise UsageError(f"timeout must be a number of seconds above zero, not {timeout!r}.")
+        self._model = name.strip()
+        self._endpoint = Endpoint(
+            self.provider, None if base_url is None else str(base_url), api_key, headers or {}, client
+        )
+        self._settings = {**self.defaults, **_checked(settings or {})}
+        self._timeout = timeout
+
+    @property
+    def name(self) -> str:
+        return self.prefix + self._model
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._model!r})"
+
+    async def reply(self, request: Request, emit: Emit | None = None) -> Reply:
+        route = self._endpoint.route(self.path)
+        content, streamed = self._content(request, route, emit is not None), False
+        body: Any = None
+        try:
+            response = await transport.post(self._endpoint, route, content, self._timeout, emit is not None)
+            try:
+                if emit and (streamed := transport.is_stream(response)):
+                    assembler = self._assembler(request, emit)
+                    await transport.read_events(route, response, assembler.take)
+                    if (body := assembler.body()) is None:
+                        raise ProviderError("the stream ended before the reply did.")
+                else:
+                    body = await transport.read_body(route, response)
+                reply = self._read(body, request, route)
+            except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+                seen = repr(error) if body is None else to_json(body)
+                raise ProviderError(f"the reply is not one of {self.path}. Is base_url right? {seen}") from None
+            finally:
+                await response.aclose()
+        except ProviderError as error:
+            raise error.explained(route) from None
+        if emit and not streamed:
+            _emit_whole(reply, emit)
+        return reply
+
+    def _content(self, request: Request, route: Route, stream: bool) -> bytes:
+        history = request.memo.get((self, route.host))
+        if history is None:
+            history = request.memo[self, route.host] = _History()
+        if history.system != request.system:
+            history.system, history.opening = request.system, self._opening(request.system).encode()
+        messages, tail = request.messages, request.tail
+        if len(messages) > history.count:
+            after = messages[history.count - 1].role if history.count else None
+            history.encoded += self._encode(messages[history.count :], after, route).encode()
+            history.count = len(messages)
+        last = messages[-1].role if messages else None
+        if (tail[-1].role if tail else last) in ("assistant", None):
+            tail = (*tail, GO_ON)  # Several APIs refuse a conversation that does not end on the user's side.
+        return b"".join(
+            (
+                to_json(self._fields(request, stream))[:-1].encode(),
+                once_for(request.tools, self._tools) if request.tools else b"",
+                history.opening,
+                history.encoded,
+                self._encode(tail, last, route).encode() if tail else b"",
+                self.closing,
+            )
+        )
+
+    def _fields(self, request: Request, stream: bool) -> dict[str, Any]:
+        streaming = {"stream": True, **self.stream_defaults} if stream else {}
+        fields = {"model": self._model, **streaming, **self._settings}
+        if not request.tools:
+            fields |= dict.fromkeys(_NEED_TOOLS)
+        elif not request.allow_calls:
+            fields["tool_choice"] = self.no_calls
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def _owner(self, route: Route) -> str:
+        """Signed reasoning is good only for the model that wrote it, on the server that signed it."""
+        return f"{self.name}@{route.provider}"
+
+    @classmethod
+    def _tools(cls, tools: Tools) -> bytes:
+        return f',"tools":{to_json(cls._declare(tools))}'.encode()
+
+    @staticmethod
+    @abstractmethod
+    def _declare(tools: Tools) -> list[dict[str, Any]]:
+        """The value of the field `tools`."""
+
+    @abstractmethod
+    def _opening(self, system: str) -> str:
+        """The JSON from the comma after the other fields up to where the first message goes."""
+
+    @abstractmethod
+    def _encode(self, messages: Sequence[Message], after: str | None, route: Route) -> str:
+        """The JSON that adds these messages to those before, the last of which had the role `after`."""
+
+    @abstractmethod
+    def _read(self, body: Any, request: Request, route: Route) -> Reply:
+        """The reply in a response's body."""
+
+    @abstractmethod
+    def _assembler(self, request: Request, emit: Emit) -> Assembler: ...
+
+
+def _checked(settings: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        copy: dict[str, Any] = json.loads(json.dumps({**settings}, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"settings must map the request's fields to JSON values: {error}.") from None
+    if taken := [name for name in _RESERVED if name in copy]:
+        raise UsageError(f"settings cannot hold {taken[0]!r}: the agent fills that field in.")
+    return copy
+
+
+def _emit_whole(reply: Reply, emit: Emit) -> None:
+    if reply.reasoning:
+        emit(ReasoningDelta(reply.reasoning))
+    if reply.text:
+        emit(TextDelta(reply.text))
+    for index, call in enumerate(reply.calls):
+        emit(CallDelta(index, call.name, call.arguments))
