@@ -14,7 +14,6 @@ from attrs import define, field, frozen
 from fsm_agent.errors import needs_extra
 
 MAX_CONNECTIONS = 1_000
-_NEUTRAL_HEADERS = {"accept", "content-type", "user-agent", "anthropic-version"}
 
 
 @frozen
@@ -107,10 +106,11 @@ def _build(provider: Provider) -> Shared:
         max_retries=0,
         http_client=sdk.DefaultAioHttpClient(limits=limits, verify=_certificates()),
     )
-    no_key = {"Authorization": sdk.omit}
-    found = [name for name in client.default_headers if name.lower() not in _NEUTRAL_HEADERS]
-    found += ["x-stainless-retry-count", "x-stainless-read-timeout"]
-    return Shared(client, no_key, dict.fromkeys(found, sdk.omit) | no_key)
+    no_key = {"authorization": sdk.omit}
+    found = [name.lower() for name in client.default_headers if name != "anthropic-version"]
+    bare = dict.fromkeys([*found, "x-stainless-retry-count", "x-stainless-read-timeout"], sdk.omit)
+    plain = {"accept": "application/json", "content-type": "application/json", "user-agent": client.user_agent}
+    return Shared(client, no_key, {**bare, **plain, **no_key})
 
 
 @cache

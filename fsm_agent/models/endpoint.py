@@ -94,7 +94,9 @@ class Endpoint:
             raise ModelFailure("The API key has a character that no key has. Copy it again.")
         if at_home and not key and not any(map(_SECRET_NAME.search, self.headers)):
             raise ModelFailure(f"There is no API key. Set {provider.key_variables[0]}, or pass api_key.")
-        headers = {"Authorization": f"{scheme} {key}", **self.headers} if key else dict(self.headers)
+        # The SDKs merge headers by name, so each name must have one spelling.
+        headers = {"authorization": f"{scheme} {key}"} if key else {}
+        headers |= {name.lower(): value for name, value in self.headers.items()}
         url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}{path}"
         return Route(f"{url}?{parts.query}" if parts.query else url, host, label, headers, trusted, (key, *secrets))
 

@@ -1,10 +1,12 @@
 """The one thread on which local models load and write. A CPU does one reply faster than two at once."""
 
+import atexit
 import os
+import sys
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
@@ -15,6 +17,8 @@ from fsm_agent.models.base import ModelFailure
 
 if TYPE_CHECKING:
     from fsm_agent.models.local_engine import Engine
+
+FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
 
 
 @frozen
@@ -37,33 +41,87 @@ class Written:
     cut: bool
 
 
+class Abandoned(Exception):
+    """Nobody waits for the reply any more."""
+
+
+class _Worker:
+    """A daemon thread, so that a download never holds up the exit. Only torch, which would abort, is waited for."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Job, Future[Written]]] = SimpleQueue()
+        self._current: Job | None = None
+        self._in_torch = threading.Lock()
+        self._exiting = False
+        threading.Thread(target=self._serve, name="fsm-agent-local", daemon=True).start()
+
+    def submit(self, job: Job) -> Future[Written]:
+        future: Future[Written] = Future()
+        self._jobs.put((job, future))
+        return future
+
+    def stop(self) -> None:
+        self._exiting = True
+        if self._current:
+            self._current.abandoned.set()
+        self._in_torch.acquire()
+
+    def _serve(self) -> None:
+        while True:
+            job, future = self._jobs.get()
+            self._current = job
+            if self._exiting or not future.set_running_or_notify_cancel():
+                continue
+            try:
+                future.set_result(self._write(job))
+            except Abandoned:
+                continue
+            except (ModelFailure, AgentError) as error:
+                future.set_exception(error)
+            except Exception as error:
+                reason = " ".join(str(error).split()) or type(error).__name__
+                future.set_exception(ModelFailure(f"The local model {job.repo} failed: {reason}"))
+
+    def _write(self, job: Job) -> Written:
+        if job.repo not in _engines:
+            try:
+                self._load(job.repo)
+            except OSError:
+                if os.path.isdir(job.repo):
+                    raise
+                _download(job.repo)
+                self._load(job.repo)
+        with self._in_torch:
+            return _engines[job.repo].write(job)
+
+    def _load(self, repo: str) -> None:
+        with self._in_torch:
+            with needs_extra("local", "A local model"):
+                from fsm_agent.models.local_engine import Engine
+            _engines[repo] = Engine(repo)
+
+
+def _download(repo: str) -> None:
+    from huggingface_hub import snapshot_download  # type: ignore[import-not-found, unused-ignore]
+
+    print(f"Downloading {repo}. Later runs use the copy on disk.", file=sys.stderr, flush=True)
+    snapshot_download(repo, allow_patterns=FILES, ignore_patterns=["*/*"])
+
+
+_engines: dict[str, "Engine"] = {}
+_workers: dict[int, _Worker] = {}
+"""By process id, as a forked child has none of its parent's threads."""
+_starting = threading.Lock()
+
+
 def submit(job: Job) -> Future[Written]:
-    return _executor.submit(_run, job)
+    with _starting:
+        if os.getpid() not in _workers:
+            _workers[os.getpid()] = _Worker()
+    return _workers[os.getpid()].submit(job)
 
 
-def _run(job: Job) -> Written:
-    try:
-        return _engine(job.repo).write(job)
-    except (ModelFailure, AgentError):
-        raise
-    except Exception as error:
-        reason = " ".join(str(error).split()) or type(error).__name__
-        raise ModelFailure(f"The local model {job.repo} failed: {reason}") from error
-
-
-@cache
-def _engine(repo: str) -> "Engine":
-    with needs_extra("local", "A local model"):
-        from fsm_agent.models.local_engine import Engine
-    return Engine(repo)
-
-
-def _new_executor() -> None:
-    global _executor
-    _executor = ThreadPoolExecutor(1, "fsm-agent-local")
-
-
-_executor: ThreadPoolExecutor
-_new_executor()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_executor)
+@atexit.register
+def _stop() -> None:
+    if worker := _workers.get(os.getpid()):
+        worker.stop()

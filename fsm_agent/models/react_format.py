@@ -23,6 +23,7 @@ LABEL = re.compile(
     rf"|(?<=[ \t])\*{{0,2}}(Action Input|Action|Observation|Final Answer|FINAL ANSWER){_NUMBER}{_COLON}",
     re.MULTILINE,
 )
+BARE_FINISH = re.compile(r"^[ \t*`]*finish\[", re.I | re.MULTILINE)
 _TOOL = re.compile(r"[\s*`'\"]*([^\s\[({*`'\",]+)[*`'\"]*[ \t]*")
 _FENCE = re.compile(r"\s*(?:```[\w-]*\s*|`)?")
 _NO_TOOL = {"none", "n/a", "null", "no", "nothing"}
@@ -74,7 +75,7 @@ def read_turn(text: str, toolbox: Toolbox) -> Turn:
         with suppress(ValueError):
             read_json(text)
             return Turn(text)  # A typed answer, in which a label is data.
-    labels = [label for label in LABEL.finditer(text) if kind_of(label) != "thought"]
+    labels = _labels(text, toolbox)
     lead = text[: labels[0].start()] if labels else text
     calls: list[ToolCall] = []
     answer: int | str | None = None
@@ -104,13 +105,27 @@ def read_turn(text: str, toolbox: Toolbox) -> Turn:
         end, closed = action.end, action.closed
     if calls:
         return Turn(lead, tuple(calls), closed and bool(text[end:].strip()))
-    if answer is None and (bare := re.search(r"^[ \t*`]*finish\[(.*)\][ \t*`.]*\s*\Z", text, re.I | re.M | re.S)):
-        lead, answer = text[: bare.start()], bare[1]
+    if answer is None and (bare := BARE_FINISH.search(text)):
+        action = _bracketed("finish", text, bare.end() - 1)
+        lead, answer = text[: bare.start()], action.value if action.closed else ""
     if answer is None:
-        starts_as_thought = (first := LABEL.match(text.lstrip())) and kind_of(first) == "thought"
-        return Turn(_thought(text) if starts_as_thought and split_answer(text)[1] == text.strip() else text)
+        labelled = LABEL.match(text.lstrip()) and split_answer(text)[1] == text.strip()
+        return Turn(_thought(text) if labelled else text)
     said = text[answer:] if isinstance(answer, int) else answer
     return Turn(lead + ("\n" if lead and not lead.endswith("\n") else "") + ANSWER + said.strip())
+
+
+def _labels(text: str, toolbox: Toolbox) -> list[re.Match[str]]:
+    """All but the thoughts. Within a line of a text that has kept to no format so far, a label may be prose."""
+    labels, in_format = [], False
+    for label in LABEL.finditer(text):
+        action = _action(text, label.end(), toolbox) if label[2] == "Action" and not in_format else None
+        in_format = bool(
+            in_format or label[1] or kind_of(label) == "finalanswer" or (action and toolbox.find(action.name))
+        )
+        if in_format and kind_of(label) != "thought":
+            labels.append(label)
+    return labels
 
 
 def _thought(text: str) -> str:
@@ -128,7 +143,9 @@ def _action(text: str, start: int, toolbox: Toolbox) -> _Action | None:
     if blob := _json_at(text, start):
         value, end = blob
         if isinstance(value, dict) and (name := value.get("action") or value.get("name") or value.get("tool")):
-            given: Any = next((value[key] for key in ("action_input", "arguments", "args", "input") if key in value), {})
+            given: Any = next(
+                (value[key] for key in ("action_input", "arguments", "args", "input") if key in value), {}
+            )
             return _Action(str(name), to_json(given), end)
     if not (word := _TOOL.match(text, start)) or LABEL.match(text, word.start(1)):
         return None
@@ -162,8 +179,7 @@ def _json_at(text: str, start: int) -> tuple[Any, int] | None:
 def _input(name: str, text: str, start: int) -> _Action:
     if (blob := _json_at(text, start)) and not text[blob[1] :].lstrip(" ,").startswith("{"):
         return _Action(name, text[text.index("{", start) : blob[1]], blob[1])
-    following = LABEL.search(text, start)
-    end = following.start() if following else len(text)
+    end = next((label.start() for label in LABEL.finditer(text, start) if label[2] != "Action"), len(text))
     value = text[start:end].strip()
     if fenced := re.fullmatch(r"```[\w-]*\n(.*?)\s*```|`+([^`]*)`+", value, re.DOTALL):
         value = fenced[1] or fenced[2] or ""

@@ -1,6 +1,5 @@
 """Tool use in plain text, for models that have no tool API."""
 
-import re
 from collections.abc import Sequence
 
 from attrs import define, evolve, field
@@ -11,7 +10,7 @@ from fsm_agent.machine.messages import Message
 from fsm_agent.models.base import CallDelta, Delta, Emit, Model, ReasoningDelta, Request, TextDelta
 from fsm_agent.models.encoding import once_for
 from fsm_agent.models.local import LocalModel
-from fsm_agent.models.react_format import LABEL, Toolbox, kind_of, read_turn, write_turn
+from fsm_agent.models.react_format import BARE_FINISH, LABEL, Toolbox, kind_of, read_turn, write_turn
 
 TEXT_PROMPT = """\
 You have these tools:
@@ -53,7 +52,7 @@ class TextProtocol:
         if not isinstance(prompt, str | None):
             raise UsageError(f"The text protocol's prompt must be a string, not {type(prompt).__name__}.")
         # Servers get no stop sequence, as some models refuse one.
-        self.model = model.stopping_at("\nObservation") if isinstance(model, LocalModel) else model
+        self.model = model.stopping_at("\nObservation:") if isinstance(model, LocalModel) else model
         self.prompt = TEXT_PROMPT if prompt is None else prompt if "{tools}" in prompt else prompt + "\n\n{tools}"
 
     @property
@@ -126,7 +125,7 @@ class _Gate:
             self._text += delta.text
             labels = (label.start() for label in LABEL.finditer(self._text, self._sent) if kind_of(label) != "thought")
             end = next(labels, None)
-            if end is None and (finish := re.compile(r"^[ \t*`]*finish\[", re.I | re.M).search(self._text, self._sent)):
+            if end is None and (finish := BARE_FINISH.search(self._text, self._sent)):
                 end = finish.start()
             self._shut = end is not None
             self._send(self._text[self._sent : self._undecided() if end is None else end])

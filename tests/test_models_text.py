@@ -1,0 +1,142 @@
+"""The Thought / Action / Observation protocol."""
+
+import asyncio
+import json
+
+import pytest
+from loopback import Loopback, Say
+
+from fsm_agent.machine.messages import Message, ToolCall
+from fsm_agent.machine.reading import BadArguments, read_arguments, split_answer
+from fsm_agent.machine.setup import ToolSpec
+from fsm_agent.models import Request, resolve
+from fsm_agent.models.base import TextDelta
+
+
+def spec(name, required=(), **types):
+    properties = {key: {"type": kind} for key, kind in types.items()}
+    return ToolSpec(name, f"The {name} tool.", {"type": "object", "properties": properties, "required": list(required)})
+
+
+TOOLS = (spec("search", ["q"], limit="integer", q="string"), spec("math.double", n="number"), spec("now"))
+TASK = Message("user", "Go")
+OSLO = [("search", {"q": "Oslo"})]
+
+
+def read(written):
+    """The reply, which must be the same if it is streamed, and be all that the stream shows."""
+    deltas = []
+    with Loopback(written) as server:
+        (model,) = resolve("m", base_url=server.url, protocol="text")
+
+        async def both():
+            return [await model.reply(Request("", [TASK], TOOLS), emit) for emit in (None, deltas.append)]
+
+        whole, streamed = asyncio.run(both())
+    assert whole == streamed
+    shown = "".join(delta.text for delta in deltas if isinstance(delta, TextDelta))
+    assert shown == whole.text or not whole.calls
+    assert "INVENTED" not in shown + whole.text
+    return whole
+
+
+@pytest.mark.parametrize(
+    ("written", "calls"),
+    [
+        ("Thought 1: Look.\nAction 1: Search[Oslo]", OSLO),
+        ("Action: search\nAction Input: Oslo", OSLO),
+        ('Action: search\r\nAction Input: "Oslo"\r\n', OSLO),
+        ('**Thought:** Look.\n**Action:** `search`\n**Action Input:** ```json\n{"q": "Oslo"}\n```', OSLO),
+        ('THOUGHT: Look.\n\nACTION: SEARCH\n\nACTION_INPUT:\n{"q": "Oslo"} INVENTED', OSLO),
+        ("### Action:\nsearch\n### Action Input:\nOslo", OSLO),
+        ("1. thought: Look.\n2. action: search[Oslo]", OSLO),
+        ("Thought: Look. Action: search[Oslo] Observation: INVENTED", OSLO),
+        ('Action: search({"q": "Oslo"})', OSLO),
+        ('Action: search(q="Oslo")', OSLO),
+        ('Action: search {"q": "Oslo"}', OSLO),
+        ('Action:\n```json\n{"action": "search", "action_input": "Oslo"}\n```', OSLO),
+        ("```\nThought: Look.\nAction: search\nAction Input: Oslo\n```", OSLO),
+        ("Action: search[Oslo]\nObservation: INVENTED\nAction: search[INVENTED]\nFinal Answer: INVENTED", OSLO),
+        ("Action: search\nAction Input: Oslo\n**observation 1**: INVENTED", OSLO),
+        ("Action: search[Oslo]\nAction: Finish[INVENTED]", OSLO),
+        ("Action: search[Oslo]\nThought: So INVENTED.\nAction: search[INVENTED]", OSLO),
+        ("Thought: Easy.\nFinal Answer: INVENTED\nAction: search[Oslo]", OSLO),
+        ("Observation: INVENTED\nAction: search[Oslo]", []),
+        ("Action: search[Oslo]\nAction: now", [*OSLO, ("now", {})]),
+        ("Action: now\nAction Input: None", [("now", {})]),
+        ("Action: search[a[0] (b)]", [("search", {"q": "a[0] (b)"})]),
+        ("Action: search[1984]", [("search", {"q": "1984"})]),
+        ("Action: search[null]", [("search", {"q": "null"})]),
+        ("Action: search[Live Action: the film]", [("search", {"q": "Live Action: the film"})]),
+        ("Action: search\nAction Input: Live Action: a film", [("search", {"q": "Live Action: a film"})]),
+        ('Action: search\nAction Input: {"q": "x\nObservation: y"}', [("search", {"q": "x\nObservation: y"})]),
+        ("Action: math_double[2.5]", [("math.double", {"n": 2.5})]),
+        ("Action: missing\nAction Input: {}", [("missing", {})]),
+    ],
+)
+def test_an_action_is_read_in_any_dress_and_nothing_made_up_is_kept(written, calls):
+    reply = read(written)
+    assert [(call.name, read_arguments(call.arguments)) for call in reply.calls] == calls
+
+
+@pytest.mark.parametrize(
+    ("written", "answer"),
+    [
+        ("Thought: Done.\nFinal Answer: 42", "42"),
+        ("thought: Done.\n**final answer**: 42\nand more", "42\nand more"),
+        ("Thought 3: Done.\nAction 3: Finish[a [b] c]", "a [b] c"),
+        ("Action: Finish[42]\nObservation: INVENTED", "42"),
+        ("Thought: Done.\nFinish[42]", "42"),
+        ("Action: Final Answer\nAction Input: 42", "42"),
+        ("Thought: Done.\nAction: None\nFinal Answer: 42", "42"),
+        ("Thought: Done. Final Answer: 42", "42"),
+        (
+            "Final Answer: The plan.\nAction: call Bob\nObservation: he is in",
+            "The plan.\nAction: call Bob\nObservation: he is in",
+        ),
+        ("It is 42.", "It is 42."),
+        ("One Observation: it is Live Action: Heroes", "One Observation: it is Live Action: Heroes"),
+        ('{"note": "the Action: search[x]"}', '{"note": "the Action: search[x]"}'),
+        ("Thought: Let me see.", ""),
+        ("- Thought: Let me see.", ""),
+        ("Thought: Let me see.\nAction:", ""),
+        ("Action: I will look it up", ""),
+        ("Let me see.\nObservation: INVENTED\nFinal Answer: INVENTED", ""),
+    ],
+)
+def test_an_answer_is_told_from_a_thought(written, answer):
+    reply = read(written)
+    assert (split_answer(reply.text)[1], reply.calls) == (answer, ())
+
+
+@pytest.mark.parametrize(
+    "written", ["Action: search[Osl", 'Action: search\nAction Input: {"q": "Osl', 'Action: search {"q": "a"}{"q": "b"}']
+)
+def test_a_broken_input_is_not_repaired(written):
+    with pytest.raises(BadArguments):
+        read_arguments(read(written).calls[0].arguments)
+
+
+def test_the_output_limit_counts_only_if_it_cut_the_action():
+    assert read(Say("Action: search\nAction Input: Osl", cut=True)).finish == "length"
+    assert read(Say("Action: search[Oslo]\nObservation: INVENTED and so", cut=True)).finish == "stop"
+
+
+@pytest.mark.parametrize("name", ["m", "openai:m", "anthropic:m"])
+def test_the_history_is_sent_as_text_in_alternating_roles(name):
+    said = Message("assistant", "Look.", calls=(ToolCall("a", "search", '{"q":"Oslo"}'),))
+    history = [TASK, said, Message("tool", "Cold.", call_id="a"), Message("user", "Try again.")]
+    memo = {}
+    with Loopback("ok") as server:
+        (model,) = resolve(name, base_url=server.url, protocol="text", text_prompt="Use {braces} and {tools}")
+        for count in (1, 3, 4):
+            asyncio.run(model.reply(Request("Be brief.", history[:count], TOOLS, allow_calls=count < 4, memo=memo)))
+    body = server.requests[-1].body
+    roles = [message["role"] for message in body.get("input") or body["messages"] if message["role"] != "system"]
+    assert (roles, "tools" in body) == (["user", "assistant", "user"], False)
+    for text in (
+        "Be brief.\n\nUse {braces} and search: The search tool.",
+        'Thought: Look.\nAction: search\nAction Input: {"q":"Oslo"}',
+        "Observation: Cold.\n\nTry again.\n\nWrite no further action",
+    ):
+        assert json.dumps(body).count(json.dumps(text)[1:-1]) == 1
