@@ -55,9 +55,12 @@ class Diverged(AgentError, AssertionError):
 class RunHalted(AgentError):
     """A fault paused the run. It is stored, and `resume(error.run_id)` goes on."""
 
-    def __init__(self, message: str, run_id: str = "") -> None:
-        super().__init__(message)
-        self.run_id = run_id
+    def __init__(self, cause: str, run_id: str = "") -> None:
+        super().__init__(cause, run_id)
+        self.cause, self.run_id = cause, run_id
+
+    def __str__(self) -> str:
+        return f"{self.cause} (Run {self.run_id!r} is paused and can be resumed.)" if self.run_id else self.cause
 
 
 class ModelError(RunHalted):

@@ -99,7 +99,7 @@ def absorb(run: RunState, fact: Fact | None) -> None:
         case Halted():
             run.error = fact.error
         case Asked():
-            run.asks, run.error, run.unfinished = fact.asks, fact.error or None, run.state
+            run.asks, run.error, run.unfinished, run.decision = fact.asks, fact.error or None, run.state, None
         case Resumed():
             _take_decisions(run, fact)
         case ModelAsked():
@@ -168,9 +168,8 @@ def _count_failure(run: RunState, fact: ModelFailed) -> None:
 def _start_call(run: RunState, call: Call, fact: CallStarted) -> None:
     if fact.arguments is not None:
         call.arguments = fact.arguments
-    if call.decision and (run.doubtful or run.inherited):
+    if call.decision:
         run.doubtful.discard(call.digest)
-        run.inherited.discard(call.digest)
     call.running, call.interrupted, call.decision = True, False, None
     call.attempts += 1
 
@@ -187,7 +186,7 @@ def _stop_call(run: RunState, index: int, spent: Usage | None = None) -> Call:
 def _take_decisions(run: RunState, fact: Resumed) -> None:
     for ask, decision in zip(run.asks, fact.decisions, strict=True):
         if ask.index is None:
-            run.decision = ask, decision
+            run.decision = decision
             continue
         call = run.calls[ask.index]
         call.asked, call.decision, call.arguments = ask, decision, ask.arguments

@@ -59,7 +59,7 @@ class ToolSpec:
 
     name: str
     description: str
-    parameters: dict[str, Any]
+    parameters: dict[str, Any] = field(hash=False)
     idempotent: bool = False
     approval: Literal["never", "sometimes", "always"] = "never"
     polling: bool = False
@@ -98,7 +98,7 @@ class StateSpec:
     max_visits: int | None = None
 
 
-@frozen(slots=False)
+@frozen(slots=False, cache_hash=True)
 class Setup:
     """Stored once, however many runs share it."""
 
@@ -108,6 +108,8 @@ class Setup:
     states: tuple[StateSpec, ...] = ()
     edges: tuple[Edge, ...] = field(default=(), repr=False)
     limits: Limits = Limits()
+    typed: bool = False
+    """The answer is JSON of an `output` type."""
 
     @cached_property
     def tools_by_name(self) -> dict[str, ToolSpec]:

@@ -113,7 +113,7 @@ class RunState:
     error: str | None = None
     unfinished: str | None = None
     """Act or the user's state that a pause or a failure has to return to."""
-    decision: tuple[Ask, Decision] | None = None
+    decision: Decision | None = None
     """For a user's state."""
     model_question: ModelAsked | None = None
 

@@ -1,0 +1,1 @@
+"""The driver, a handler for each state, and the prompts."""

@@ -1,0 +1,1 @@
+"""The journal, its owners and its inbox, on SQLite or PostgreSQL."""

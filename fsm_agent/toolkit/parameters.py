@@ -1,5 +1,6 @@
 """A tool's parameters: their schema, and the check of a model's arguments against it."""
 
+import copy
 import inspect
 import json
 from collections.abc import Callable
@@ -220,7 +221,7 @@ def _from_schema(tool: str, schema: Any) -> tuple[dict[str, Any], Validate]:
     validator = kind(schema, registry=referencing.Registry())  # An empty registry: a $ref is never fetched.
 
     def validate(arguments: Arguments) -> tuple[Arguments, Faults]:
-        return arguments, [
+        return copy.deepcopy(arguments), [
             (fault.path[0], f"{'.'.join(map(str, fault.path))}: {fault.message}")
             if fault.path
             else (None, fault.message)

@@ -1,0 +1,299 @@
+"""The public face of the store. It needs none of an agent's code."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, get_args
+
+from fsm_agent.errors import RunBusy, StoreError, UsageError, needs_extra
+from fsm_agent.machine.facts import Verdict
+from fsm_agent.machine.messages import to_json, valid_text
+from fsm_agent.machine.reading import read_json
+from fsm_agent.machine.state import Status
+from fsm_agent.machine.tasks import Task, user_message
+from fsm_agent.store import branches, codec, exports, inbox, records, sqlite
+from fsm_agent.store.database import Database, Tx
+from fsm_agent.store.inbox import Pending
+from fsm_agent.store.records import Head
+from fsm_agent.store.run import Run, loaded, pending_of
+
+if TYPE_CHECKING:
+    from fsm_agent.drawing import Diagram
+
+DEFAULT_FOLDER = ".fsm_agent"
+FINISHED = ("done", "cancelled")
+PRUNE_BATCH = 200
+
+Location = str | os.PathLike[str]
+
+
+def locate(location: Location | None) -> str:
+    """A store's URL or absolute path, the defaults applied."""
+    if location is None:
+        location = os.environ.get("FSM_AGENT_STORE") or Path(DEFAULT_FOLDER, "runs.db")
+    if not (isinstance(location, str | os.PathLike) and (text := os.fspath(location)).strip()):
+        raise UsageError(f'A store is a path, a postgresql:// URL, a Store or ":memory:", not {location!r}.')
+    scheme, is_url, _ = text.partition("://")
+    if is_url and scheme not in ("postgresql", "postgres"):
+        raise UsageError(f"A store cannot be a {scheme}:// URL. Give a SQLite file's path or a postgresql:// URL.")
+    return text if is_url or text == sqlite.MEMORY else os.path.abspath(os.path.expanduser(text))
+
+
+def _open(location: str, create: bool) -> Database:
+    if location == sqlite.MEMORY:
+        return sqlite.SQLite(None)
+    if "://" in location:
+        with needs_extra("postgres", "A PostgreSQL store"):
+            from fsm_agent.store import postgres
+        return postgres.open_url(location, create)
+    path = Path(location)
+    database = sqlite.open_file(path, create)
+    if create and path.parent.name == DEFAULT_FOLDER and not (ignore := path.with_name(".gitignore")).exists():
+        ignore.write_text("*\n")
+    return database
+
+
+class Store:
+    """Runs and their inbox. Any number of threads and processes may use one store at once."""
+
+    def __init__(self, location: Location | None = None, *, create: bool = True) -> None:
+        self.database = _open(locate(location), create)
+
+    def get(self, run_id: str) -> Run[Any]:
+        db = self.database
+
+        def load(tx: Tx) -> Any:
+            head = records.get(tx, run_id)
+            pending = pending_of(tx, head) if head.status == "paused" else []
+            return head, records.step_rows(tx, head), pending, db.is_driving(tx, head.owner, head.epoch)
+
+        head, rows, pending, active = db.read(load)
+        return loaded(db, head, records.decode(head, *rows), pending, active=active)
+
+    def runs(
+        self,
+        *,
+        status: Status | None = None,
+        search: str | None = None,
+        parent: str | None = None,
+        forked_from: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[Run[Any]]:
+        """The newest first. `search` looks in the id and the start of the task."""
+        if status not in (None, *get_args(Status)):
+            raise UsageError(f"A status is one of {', '.join(get_args(Status))}, not {status!r}.")
+        if min(limit or 0, offset) < 0:
+            raise UsageError("limit and offset cannot be negative.")
+        equal = {"status = ?": status, "parent = ?": parent, "forked_from = ?": forked_from}
+        tests = {test: valid_text(value) for test, value in equal.items() if value is not None}
+        if search:
+            escaped = valid_text(search).replace("!", "!!").replace("%", "!%").replace("_", "!_")
+            tests["lower(id || ' ' || title) LIKE lower(?) ESCAPE '!'"] = f"%{escaped}%"
+        where = " AND ".join(tests) or "TRUE"
+        page = (2**62 if limit is None else min(limit, 2**62), min(offset, 2**62))
+        return self._select(f"{where} ORDER BY number DESC LIMIT ? OFFSET ?", (*tests.values(), *page))
+
+    def resumable(self, agent: str) -> list[Run[Any]]:
+        """That agent's runs whose process died or whose decisions are all in, the oldest first."""
+        where = """status IN ('running', 'paused') AND agent = ? AND parent IS NULL AND (status = 'running' OR (
+            NOT EXISTS (SELECT 1 FROM inbox WHERE inbox.root = runs.id AND verdict IS NULL)
+            AND (error IS NULL OR EXISTS (SELECT 1 FROM inbox WHERE run_id = runs.id AND inbox.seq = runs.seq))))"""
+        return [run for run in self._select(f"{where} ORDER BY number", (agent,)) if not run.active]
+
+    def _select(self, where: str, parameters: Sequence[Any]) -> list[Run[Any]]:
+        db = self.database
+
+        def load(tx: Tx) -> list[Run[Any]]:
+            rows = tx.execute(f"SELECT {records.HEAD_COLUMNS} FROM runs WHERE {where}", parameters).fetchall()
+            return [Run(db, head, db.is_driving(tx, head.owner, head.epoch)) for head in map(Head._make, rows)]
+
+        return db.read(load)
+
+    def pending(self) -> list[Pending]:
+        """The inbox: every open decision of every run, the oldest first."""
+        return self.database.read(inbox.waiting)
+
+    def approve(self, item_id: str, arguments: dict[str, Any] | None = None) -> Pending:
+        """Let the call run once: as shown, or with `arguments` in place of those."""
+        item = self.database.read(lambda tx: inbox.open_item(tx, item_id))
+        if item.kind == "question":
+            raise UsageError(f"The item {item_id} is a question. Answer it with resolve, or decline it with reject.")
+        return self._decide(item_id, "approve", None if arguments is None else self._checked(item, arguments))
+
+    def reject(self, item_id: str, reason: str = "") -> Pending:
+        """Do not run the call. The model is told the reason."""
+        return self._decide(item_id, "reject", valid_text(str(reason or "")))
+
+    def resolve(self, item_id: str, result: Any) -> Pending:
+        """Supply the result of an interrupted call, or the answer to a question."""
+        return self._decide(item_id, "resolve", as_json(result, "The result"))
+
+    def _decide(self, item_id: str, verdict: Verdict, value: Any) -> Pending:
+        return self.database.write(lambda tx: inbox.decide(tx, item_id, verdict, value, self.database.lock_rows))
+
+    def _checked(self, item: Pending, arguments: Any) -> Any:
+        """A slip in an edit is refused here, before it uses up the decision."""
+        import jsonschema
+        import referencing
+
+        if not isinstance(arguments, dict):
+            raise UsageError(f"The arguments must be a dict, not {arguments!r:.80}.")
+        arguments = as_json(arguments, "The arguments")
+        if (tool := self.get(item.origin)._folded.setup.tools_by_name.get(item.tool)) is None:
+            raise UsageError(f"{item.tool} takes no arguments.")
+        kind = jsonschema.validators.validator_for(tool.parameters, default=jsonschema.Draft202012Validator)
+        if fault := next(kind(tool.parameters, registry=referencing.Registry()).iter_errors(arguments), None):
+            place = "".join(f"{part}: " for part in fault.path)
+            raise UsageError(f"These cannot replace the arguments of {item.tool}: {place}{fault.message:.300}")
+        return arguments
+
+    def cancel(self, run_id: str) -> None:
+        """End the run's turn and those of its sub-agents, whoever drives them. A finished run is left as it is."""
+        self.database.write(lambda tx: branches.cancel(tx, run_id, self.database.lock_rows))
+
+    def fork(self, run_id: str, *, at: int, message: Task | None = None, new_id: str | None = None) -> Run[Any]:
+        """A new run with a copy of the steps up to `at`, and `message` as its next turn if that is given."""
+        original = self.get(run_id)
+        opening = None if message is None else user_message(message)
+        head, steps, state = branches.fork(original._head, original.steps, at, opening, new_id)
+        append = records.prepare(steps, state)
+        self._add([(head, append)])
+        pending = self.database.read(lambda tx: inbox.waiting(tx, head.id))
+        return loaded(self.database, append.summarised(head), steps, pending, state)
+
+    def export(self, run_id: str, path: Location | None = None) -> exports.Document:
+        """The run as JSON-ready data, also written to `path` if that is given."""
+        document = self.database.read(lambda tx: exports.export(tx, run_id))
+        if path is not None:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            Path(path).write_text(exports.as_text(document), encoding="utf-8")
+        return document
+
+    def import_run(self, source: exports.Source) -> Run[Any]:
+        """Store an exported run, given as data or as its file."""
+        runs = [(run.head, records.prepare(run.steps, run.state)) for run in exports.read(source)]
+        self._add(runs)
+        return self.get(runs[0][0].id)
+
+    def _add(self, runs: Sequence[tuple[Head, records.Append]]) -> None:
+        def work(tx: Tx) -> None:
+            for head, append in runs:
+                if records.insert(tx, head, append) is None:
+                    raise UsageError(f"This store already has a run {head.id!r}.")
+
+        self.database.write(work)
+
+    def delete(self, run_id: str) -> None:
+        """Remove the run, its sub-agents' runs and their text. Forks have their own copy."""
+        db = self.database
+
+        def work(tx: Tx) -> None:
+            head = records.get(tx, run_id, db.lock_rows)
+            if db.is_driving(tx, head.owner, head.epoch):
+                raise RunBusy(f"Run {run_id!r} is being driven. Cancel it first.")
+            if head.parent and records.get(tx, head.root).status not in FINISHED:
+                raise UsageError(f"Run {run_id!r} is part of {head.root!r}, which has not finished. Delete that one.")
+            _remove(tx, [run_id])
+
+        db.write(work)
+        db.scrub()
+
+    def prune(
+        self, older_than: timedelta | None = None, *, status: Status | None = None, dry_run: bool = False
+    ) -> list[str]:
+        """Delete finished runs whose last step is older than that, and return their ids. Others are spared."""
+        if status not in (None, *FINISHED):
+            raise UsageError(f"Only done and cancelled runs can be pruned, not {status!r} ones.")
+        if not (isinstance(older_than, timedelta) and older_than >= timedelta()) and (
+            older_than is not None or not status
+        ):
+            raise UsageError("Say which runs to prune: older_than=timedelta(days=30), a status, or both.")
+        db = self.database
+        sql = "SELECT id FROM runs WHERE status IN (?, ?) AND updated_at <= ? AND parent IS NULL AND owner IS NULL"
+        wanted = (
+            *((status, status) if status else FINISHED),
+            time.time() - (older_than or timedelta()).total_seconds(),
+        )
+        if dry_run:
+            return db.read(lambda tx: [run_id for (run_id,) in tx.execute(sql, wanted).fetchall()])
+
+        def work(tx: Tx) -> list[str]:
+            batch = [run_id for (run_id,) in tx.execute(f"{sql} LIMIT {PRUNE_BATCH}{db.lock_rows}", wanted).fetchall()]
+            _remove(tx, batch)
+            return batch
+
+        pruned: list[str] = []
+        while batch := db.write(work):  # In batches, so that live runs can write in between.
+            pruned += batch
+        db.scrub()
+        return pruned
+
+    def diagram(self, *, status: Status | None = None, limit: int | None = 1_000) -> "Diagram":
+        """How often each edge was taken in the newest runs."""
+        from fsm_agent.drawing import traffic_diagram
+
+        chosen = f"SELECT id FROM runs {'WHERE status = ?' * bool(status)} ORDER BY number DESC LIMIT ?"
+        parameters = (*filter(None, [status]), 2**62 if limit is None else limit)
+
+        def load(tx: Tx) -> Any:
+            of_chosen = f"FROM steps WHERE run_id IN ({chosen})"
+            edges = f"SELECT source, dest, guard, count(*) {of_chosen} GROUP BY source, dest, guard"
+            setups = f"SELECT body FROM setups WHERE id IN (SELECT setup {of_chosen}) ORDER BY id"
+            runs = f"SELECT count(*) FROM ({chosen}) AS chosen"
+            return [tx.execute(sql, parameters).fetchall() for sql in (edges, setups, runs)]
+
+        edges, setups, [(runs,)] = self.database.read(load)
+        if not runs:
+            raise StoreError(f"The store {self.database.label} has no such runs to draw.")
+        counts = {(source, dest, guard): count for source, dest, guard, count in edges}
+        return traffic_diagram([codec.decode_setup(body) for (body,) in setups], counts, runs)
+
+    def peek(self, run_id: str) -> Run[Any]:
+        """Like `get`, but it reads the steps only when they are needed, so it is cheap to poll."""
+        db = self.database
+
+        def load(tx: Tx) -> Run[Any]:
+            head = records.get(tx, run_id)
+            return Run(db, head, db.is_driving(tx, head.owner, head.epoch))
+
+        return db.read(load)
+
+    def close(self) -> None:
+        """Close idle connections. That also happens when the store is collected."""
+        self.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Store({self.database.label!r})"
+
+
+def as_json(value: Any, what: str) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    try:
+        return valid_text(value) if isinstance(value, str) else read_json(to_json(to_jsonable_python(value)))
+    except ValueError as error:
+        raise UsageError(f"{what} cannot be stored as JSON: {error}") from error
+
+
+def _remove(tx: Tx, run_ids: Iterable[str]) -> None:
+    setups: set[str] = set()
+    for run_id in run_ids:
+        for head in records.family(tx, run_id):
+            setups.update(
+                row[0] for row in tx.execute("DELETE FROM steps WHERE run_id = ? RETURNING setup", (head.id,))
+            )
+            tx.execute("DELETE FROM inbox WHERE run_id = ?", (head.id,))
+            tx.execute("DELETE FROM runs WHERE id = ?", (head.id,))
+    for setup in filter(None, setups):
+        tx.execute(
+            "DELETE FROM setups WHERE id = ? AND NOT EXISTS (SELECT 1 FROM steps WHERE setup = ?)", (setup, setup)
+        )
