@@ -5,7 +5,7 @@ import unicodedata
 
 from fsm_agent.errors import ToolError
 
-NUMBER = r"(?<![\w.])(?:\d[\d_]*\.?\d*|\.\d+)(?:e[+-]?\d+)?"
+NUMBER = r"(?<![\w.])(?:\d[\d_]*+\.?\d*+|\.\d++)(?:e[+-]?\d+)?"
 SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 SYMBOLS = str.maketrans(
     dict.fromkeys("×·⋅∗✕", "*")
@@ -16,7 +16,7 @@ SYMBOLS = str.maketrans(
 )
 SUPERSCRIPTS = re.compile("⁻?[⁰¹²³⁴-⁹]+")
 FRACTIONS = re.compile(r"(?:(?<![\d.])(\d+) ?)?([¼-¾⅐-⅞])")
-GROUPED = re.compile(r"(?<![\w.])\d{1,3}(?P<groups>(?:,\d{2,3})*,\d{3})(?!\d)(?P<decimals>\.\d)?")
+GROUPED = re.compile(r"(?<![\w.])\d{1,3}(?P<groups>(?:,\d{2,3}){0,20},\d{3})(?!\d)(?P<decimals>\.\d)?")
 PAIR = re.compile(r"\b(?:pow|comb|perm|gcd|lcm|hypot|atan2|fmod)\(\d+,[1-9]\d*\)")
 ARGUMENTS = re.compile(r"\w ?\(|\[")
 JUXTAPOSED = re.compile(rf"(?:(?>{NUMBER})|\)) ?(?=\(|(?:pi|tau|e)\b|[a-z]\w+\()")

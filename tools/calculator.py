@@ -17,6 +17,7 @@ MAX_CHARS = 2_000
 MAX_DEPTH = 200
 EXACT_DIGITS = 30
 ROUNDED_DIGITS = 15
+ROUNDING = ("ceil", "floor", "int", "round", "trunc")
 OPERATORS: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.Add: add,
     ast.Sub: lambda left, right: add(left, -right),
@@ -102,7 +103,8 @@ def _call(name: str, args: list[Any], named: dict[str, Any]) -> Number:
         raise ToolError(f"Wrong arguments for {name}: {reason}.") from None
     if not isinstance(result, int | Number):
         raise ToolError(f"{name} does not give one number here.")
-    return settled(result)
+    # Rounding a float does not make its digits exact.
+    return settled(float(result) if any(isinstance(arg, float) for arg in args) and name in ROUNDING else result)
 
 
 def _check_percentage(node: ast.BinOp) -> None:
