@@ -25,9 +25,18 @@ class Provider:
     url: str
     url_variable: str
     key_variables: tuple[str, ...]
+    options: dict[str, Any] = field(factory=dict)
+    """What each request tells the SDK."""
 
 
-OPENAI = Provider("openai", "AsyncOpenAI", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",))
+OPENAI = Provider(
+    "openai",
+    "AsyncOpenAI",
+    "https://api.openai.com/v1",
+    "OPENAI_BASE_URL",
+    ("OPENAI_API_KEY",),
+    {"security": {"bearer_auth": True}},
+)
 ANTHROPIC = Provider(
     "anthropic",
     "AsyncAnthropic",

@@ -66,8 +66,10 @@ class TextProtocol:
         toolbox = once_for(request.tools, Toolbox.of)
         gate = _Gate(emit) if emit else None
         reply = await self.model.reply(self._as_text(request, toolbox), gate.take if gate else None)
-        if reply.finish != "refusal" and not reply.calls:
-            turn = read_turn(reply.text, toolbox)
+        turn = read_turn(reply.text, toolbox)
+        # With no tools on offer, as when a summary is asked for, actions and observations are only being quoted.
+        quoted = not request.tools and (turn.calls or turn.whole)
+        if reply.finish != "refusal" and not reply.calls and not quoted:
             # What a provider signed no longer matches the text, and is not needed without native calls.
             finish = "stop" if turn.whole else reply.finish
             reply = evolve(reply, text=turn.text, calls=turn.calls, finish=finish, opaque=None)

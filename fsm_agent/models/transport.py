@@ -31,7 +31,8 @@ async def post(endpoint: Endpoint, route: Route, body: bytes, timeout: float | N
         payload = {"body": json.loads(body)}  # The clients for Azure, Bedrock and Vertex find their URL in the body.
     import httpx2
 
-    options: dict[str, Any] = {"headers": headers, "max_retries": 0}
+    # The SDKs make a deep copy of each default that is left to them.
+    options: dict[str, Any] = {"headers": headers, "max_retries": 0, "params": {}, **endpoint.provider.options}
     if timeout:
         options["timeout"] = httpx2.Timeout(timeout, connect=min(timeout, CONNECT_TIMEOUT), pool=None)
     try:
