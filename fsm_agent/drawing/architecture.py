@@ -28,17 +28,15 @@ def _add_parts(agent: Architecture, owner: str, nodes: list[Node], links: list[L
 
     for place, model in enumerate(agent.models):
         add(f"fallback {place}" if place else "model", "own", model, dashed=place > 0)
-    delegated = {tool.name for tool, _ in agent.agents}
     for tool in agent.tools:
-        if tool.name not in delegated:
-            tone = "wait" if tool.approval != "never" else "end" if tool.idempotent else "side"
-            add("tool", tone, tool.name, _marks(tool))
+        tone = "wait" if tool.approval != "never" else "end" if tool.idempotent else "side"
+        add("tool", tone, tool.name, _marks(tool))
     for server in agent.servers:
         add("MCP server", "side", server)
     for tool, child in agent.agents:
-        _add_parts(child, add("sub-agent", "main", tool.name, APPROVAL[tool.approval]), nodes, links)
+        _add_parts(child, add("sub-agent", "main", tool.name, _marks(tool)), nodes, links)
 
 
 def _marks(tool: ToolSpec) -> str:
     marks = (APPROVAL[tool.approval], "idempotent" if tool.idempotent else "", "polling" if tool.polling else "")
-    return ", ".join(filter(None, marks))
+    return f"({', '.join(filter(None, marks))})" if any(marks) else ""

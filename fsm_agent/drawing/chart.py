@@ -33,7 +33,8 @@ Key = tuple[str, str, str | None]
 
 START = "start"
 OPENING: Key = (DONE, OBSERVE, None)
-TONES = dict.fromkeys((OBSERVE, THINK, ACT, CHECK_STOP), "main") | {PAUSED: "wait", DONE: "end"}
+BOX_TONES = dict.fromkeys((OBSERVE, THINK, ACT, CHECK_STOP), "main") | {PAUSED: "wait", DONE: "end"}
+ARROW_TONES = dict.fromkeys((NUDGE, RECOVER, FORCE_ANSWER), "trouble") | {PAUSED: "wait"}
 DETOURS = (NUDGE, FORCE_ANSWER, COMPACT, RECOVER, PAUSED)
 ORDER = (OBSERVE, PAUSED, THINK, ACT, COMPACT, RECOVER, CHECK_STOP, NUDGE, FORCE_ANSWER, DONE)
 """An arrow to an earlier state is laid out backwards. This order and the next were chosen for having few crossings."""
@@ -65,7 +66,7 @@ class Chart:
         return Link(START if step.seq == 1 else self.ids[step.source], self.ids[step.dest]).id
 
     def plain(self) -> Graph:
-        links = [self._link(rows, [condition(row, self.setups) for row in rows]) for rows in self._bundles()]
+        links = map(self._link, self._bundles())
         caption = tuple(one_line(f"Any state leads to {row.dest} when {row.guard}.") for row in self.everywhere)
         return Graph("machine", (self._start(), *map(self._node, self.order)), (self._entry(), *links), caption)
 
@@ -78,11 +79,7 @@ class Chart:
             self._node(name) if name in reached else evolve(self._node(name), tone="unused") for name in self.order
         ]
         links = [evolve(self._entry(), lines=(f"×{runs:,}",) if runs > 1 else (), width=_width(runs, most))]
-        for rows in self._bundles():
-            taken = {row: counts[key_of(row)] for row in rows if counts[key_of(row)]}
-            link = self._link(rows, [f"{condition(row, self.setups)} ×{n:,}".strip() for row, n in taken.items()])
-            tone = "unused" if not taken else link.tone if link.tone == "main" else _tone_of_detour(rows[0].dest)
-            links.append(evolve(link, tone=tone, width=_width(sum(taken.values()), most), dashed=False))
+        links += (self._counted(rows, counts, most) for rows in self._bundles())
         return Graph(title, (self._start(), *nodes), tuple(links), (caption,))
 
     def _spine(self) -> list[str]:
@@ -119,19 +116,27 @@ class Chart:
         return Link(START, OBSERVE, ("task",), "main", 2, spine=True)
 
     def _node(self, name: str) -> Node:
-        tone = TONES.get(name, "side" if name in BUILT_IN else "own")
+        tone = BOX_TONES.get(name, "side" if name in BUILT_IN else "own")
         lines = state_lines(self.own.get(name, StateSpec(name)))
         seat = SEATS.index(name if name in SEATS else ANY)
         return Node(self.ids[name], lines, tone, spine=name in self.spine, seat=seat)
 
-    def _link(self, rows: list[Edge], lines: list[str]) -> Link:
+    def _counted(self, rows: list[Edge], counts: Counter[Key], most: int) -> Link:
+        link = self._link(rows)
+        if not (taken := {row: count for row in rows if (count := counts[key_of(row)])}):
+            return evolve(link, tone="unused", width=1)  # Without its label, dot would lay the whole table out anew.
+        lines = tuple(f"{condition(row, self.setups)} ×{count:,}".strip() for row, count in taken.items())
+        tone = ARROW_TONES.get(rows[0].dest, "main")
+        return evolve(link, lines=lines, tone=tone, width=_width(sum(taken.values()), most), dashed=False)
+
+    def _link(self, rows: list[Edge]) -> Link:
         source, dest = rows[0].source, rows[0].dest
         straight = (source, dest) in pairwise(self.spine)
         main = straight or (source, dest) == (CHECK_STOP, OBSERVE)
         return Link(
             self.ids[source],
             self.ids[dest],
-            tuple(filter(None, lines)),
+            tuple(filter(None, (condition(row, self.setups) for row in rows))),
             "main" if main else "side",
             width=2 if main else 1,
             dashed=source in (PAUSED, DONE),
@@ -145,9 +150,5 @@ def _unusualness(row: Edge) -> tuple[bool, bool]:
     return row.guard == "cancelled", row.guard != ("completed" if row.source == CHECK_STOP else None)
 
 
-def _tone_of_detour(dest: str) -> str:
-    return "trouble" if dest in (NUDGE, RECOVER, FORCE_ANSWER) else "wait" if dest == PAUSED else "main"
-
-
 def _width(count: int, most: int) -> float:
-    return round(1.2 + 2.8 * math.sqrt(count / most), 1) if count else 1
+    return round(1.1 + 2.2 * math.sqrt(count / most), 1) if count else 1

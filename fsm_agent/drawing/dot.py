@@ -17,13 +17,13 @@ def to_dot(graph: Graph, dpi: int | None = None) -> str:
     import graphviz
 
     dot = graphviz.Digraph(graph.title)
-    gap = "0.2" if graph.direction == "TB" else "0.5"
+    gap, width = ("0.2", "1.3") if graph.direction == "TB" else ("0.5", "2.1")
     # A white sheet of its own keeps the lines and labels readable on a dark page.
     dot.attr("graph", bgcolor="white", pad="0.25", rankdir=graph.direction, nodesep="0.35", ranksep=gap)
     dot.attr("graph", fontname=FONT, fontsize="11", fontcolor=INK, dpi=str(dpi) if dpi else None)
     if graph.caption:
         dot.attr("graph", label=_label((" ", *graph.caption)))
-    dot.attr("node", shape="box", style="rounded,filled", fontname=FONT, fontsize="14", margin="0.2,0.1", width="1.3")
+    dot.attr("node", shape="box", style="rounded,filled", fontname=FONT, fontsize="14", margin="0.2,0.1", width=width)
     dot.attr("edge", fontname=FONT, fontsize="11", arrowsize="0.7")
     for node in sorted(graph.nodes, key=lambda node: node.seat):
         dot.node(node.id, _label(node.lines), **_node_style(node))

@@ -21,7 +21,7 @@ TONES = {
     "wait": Colours("#fef3c7", "#d97706"),
     "end": Colours("#dcfce7", "#16a34a"),
     "trouble": Colours("#fee2e2", "#dc2626"),
-    "unused": Colours("#ffffff", "#cbd5e1", "#7b8799"),
+    "unused": Colours("#ffffff", "#d3dae4", "#98a3b3"),
     "here": Colours("#c2410c", "#c2410c", "#ffffff"),
 }
 
