@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, get_args
 
 from attrs import evolve
@@ -39,7 +39,7 @@ class Agent(Generic[T]):
 
     def __init__(
         self,
-        model: "str | Model | Iterable[str | Model]",
+        model: "str | Model | Sequence[str | Model]",
         *,
         instructions: str | None = None,
         tools: Iterable[AnyTool] = (),
@@ -110,7 +110,7 @@ class Agent(Generic[T]):
             return self._store
 
     @store.setter
-    def store(self, store: Store) -> None:
+    def store(self, store: Store | Location | None) -> None:
         self._store = store if isinstance(store, Store) else locate(store)
 
     def add_tool(self, new: AnyTool) -> Any:

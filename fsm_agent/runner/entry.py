@@ -28,7 +28,9 @@ Opening = Callable[[Run[Any]], Run[Any] | UserMessage | None]
 
 async def start(caller: Caller, run_id: str, message: UserMessage) -> Run[Any]:
     parts, parent = await caller.kit.load(), caller.parent
-    head = records.new_head(run_id, message, parent and parent.lease.head, agent=caller.kit.name, recipe=caller.recipe)
+    head = records.new_head(
+        run_id, message, parent.lease.head if parent else None, agent=caller.kit.name, recipe=caller.recipe
+    )
     lease = Lease(caller.store.database, head)
     try:
         return await _drive(Session(caller, parts, lease, [], RunState()), message)
@@ -159,7 +161,7 @@ async def _after_loss(session: Session) -> Run[Any]:
     turn = _finished_turn(stored, session.found_at)
     if turn and turn.status == "cancelled":
         if caller.watcher:
-            caller.watcher(turn.steps, 1)
+            caller.watcher(turn.steps, turn.seq - 1, turn.seq)
         if caller.feed:
             caller.feed.put(turn.steps[-1])
         return turn

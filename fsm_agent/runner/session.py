@@ -23,8 +23,8 @@ from fsm_agent.store.store import Store
 log = logging.getLogger("fsm_agent")
 log.addHandler(logging.NullHandler())
 
-Watcher = Callable[[list[Step], int], None]
-"""Told of each commit: all the run's steps so far, and how many of them are new."""
+Watcher = Callable[[list[Step], int, int], None]
+"""Told of each commit: all the run's steps, and the slice of them that it stored."""
 
 
 @frozen
@@ -79,7 +79,7 @@ class Session:
             for step in new:
                 log.debug("Run %r step %d: %s -> %s [%s]", self.id, step.seq, step.source, step.dest, step.guard)
         if self.caller.watcher:
-            self.caller.watcher(self.steps[:end], end - start)
+            self.caller.watcher(self.steps, start, end)
         if self.caller.feed:
             self.caller.feed.put(*new)
 

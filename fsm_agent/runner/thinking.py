@@ -62,7 +62,7 @@ async def ask_model(session: Session, request: Request, size: int, streamed: boo
     feed = session.caller.feed if streamed else None
     try:
         with session.stoppable(), session.spans.model(model, request) as report:
-            reply = await model.reply(request, feed and feed.write)
+            reply = await model.reply(request, feed.write if feed else None)
             if not reply.usage.total_tokens:
                 written = Message("assistant", reply.text + reply.reasoning, calls=reply.calls).tokens
                 reply = evolve(reply, usage=Usage(size + sum(count_tokens(m.content) for m in request.tail), written))

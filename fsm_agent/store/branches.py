@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 from attrs import evolve
 
@@ -60,7 +61,7 @@ def fork(
         if run.state != DONE:
             copied.append(fixed_step(run, DONE, "cancelled", Cancelled()))
         copied.append(fixed_step(run, OBSERVE, None, message))
-    columns = {"forked_from": original.id, "forked_at": at, "recipe": original.recipe}
+    columns: dict[str, Any] = {"forked_from": original.id, "forked_at": at, "recipe": original.recipe}
     return records.new_head(run_id, fold.fold(steps[:1]).opening, **columns), copied, run
 
 
@@ -72,7 +73,7 @@ def _started_since(steps: Sequence[Step], at: int) -> tuple[str, ...]:
     for step in steps[at:]:
         if isinstance(step.fact, CallStarted):
             before = run.calls[step.fact.index]
-            as_asked = before.asked and digest(before.tool, before.asked.arguments)
+            as_asked = digest(before.tool, before.asked.arguments) if before.asked else None
             fold.apply(run, step)
             if run.has_side_effect(before):
                 started.update(filter(None, (before.digest, as_asked)))  # They differ if a person edited the call.

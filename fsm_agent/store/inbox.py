@@ -80,7 +80,8 @@ def void(tx: Tx, run_id: str) -> None:
 
 def decisions(tx: Tx, run_id: str, seq: int) -> tuple[Decision, ...]:
     """Those made on the pause at step `seq`, in the order of its asks."""
-    sql = "SELECT verdict, value, decided_at FROM inbox WHERE run_id = ? AND seq = ? AND value IS NOT NULL ORDER BY number"
+    sql = """SELECT verdict, value, decided_at FROM inbox
+        WHERE run_id = ? AND seq = ? AND value IS NOT NULL ORDER BY number"""
     return tuple(
         Decision(verdict, json.loads(value), moment(at)) for verdict, value, at in tx.execute(sql, (run_id, seq))
     )

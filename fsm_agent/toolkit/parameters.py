@@ -171,8 +171,9 @@ def _from_hints(
         kind = with_config(config)(TypedDict("Arguments", fields))  # type: ignore[operator]
         adapter, schema = hints.adapt(kind, (types[name] for name in fields))
     except (PydanticUserError, NameError) as error:
+        cause = str(error).splitlines()[0].partition(". ")[0]
         raise UsageError(
-            f"The type hints of {tool} give no JSON Schema: {str(error).splitlines()[0].partition('. ')[0]}. Use plain types, enums, "
+            f"The type hints of {tool} give no JSON Schema: {cause}. Use plain types, enums, "
             "dataclasses, attrs or pydantic classes, pass objects through Context, or give parameters=."
         ) from error
 

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Protocol, overload, runtime_checkable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, cast, overload, runtime_checkable
 
 from attrs import field, frozen
 from typing_extensions import ParamSpec, TypeVar
@@ -46,7 +46,7 @@ class Tool(Generic[P, R]):
         """Let `@tool` decorate a method."""
         if instance is None or not self.parameters.unbound:
             return self
-        bound = partial(self.function, instance)
+        bound = partial(cast(Any, self.function), instance)
         return Tool(bound, self.spec, self.parameters.bound(), self.approval, self.retries, self.timeout)
 
     def __repr__(self) -> str:

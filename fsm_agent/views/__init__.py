@@ -1,0 +1,1 @@
+"""Ways to look at runs. They read the store and never drive a run."""
