@@ -9,7 +9,7 @@ from loopback import Loopback, Say
 from fsm_agent.machine.messages import Message, ToolCall
 from fsm_agent.machine.reading import BadArguments, read_arguments, split_answer
 from fsm_agent.machine.setup import ToolSpec
-from fsm_agent.models import Request, resolve
+from fsm_agent.models import ModelFailure, Request, resolve
 from fsm_agent.models.base import TextDelta
 
 
@@ -115,6 +115,22 @@ def test_an_answer_is_told_from_a_thought(written, answer):
 def test_a_broken_input_is_not_repaired(written):
     with pytest.raises(BadArguments):
         read_arguments(read(written).calls[0].arguments)
+
+
+def test_a_thought_is_streamed_as_it_is_written():
+    deltas = []
+    with Loopback(Say("Thought: I must look it up.\nAction: search[Oslo]", events=-3)) as server:
+        (model,) = resolve("m", base_url=server.url, protocol="text")
+        with pytest.raises(ModelFailure):
+            asyncio.run(model.reply(Request("", [TASK], TOOLS), deltas.append))
+    assert "".join(delta.text for delta in deltas) == "Thought: I must look it up.\n"
+
+
+def test_with_no_tools_an_action_is_only_quoted():
+    summary = "So far:\nAction: search[Oslo]\nObservation: Cold."
+    with Loopback(summary) as server:
+        (model,) = resolve("m", base_url=server.url, protocol="text")
+        assert asyncio.run(model.reply(Request("", [TASK]))).text == summary
 
 
 def test_the_output_limit_counts_only_if_it_cut_the_action():

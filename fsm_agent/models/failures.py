@@ -7,7 +7,6 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from fsm_agent.machine.messages import to_json, valid_text
@@ -102,6 +101,8 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         with suppress(ValueError):
             if math.isfinite(seconds := float(headers.get(name, "")) * unit):
                 return max(seconds, 0.0)
+    from email.utils import mktime_tz, parsedate_tz  # Slow to import, and seldom needed.
+
     with suppress(ValueError, OverflowError):
         if date := parsedate_tz(headers.get("retry-after", "")):
             return max(mktime_tz(date) - time.time(), 0.0)

@@ -1,51 +1,16 @@
 """Reading and writing the Thought / Action / Observation format."""
 
-import json
 import re
 from contextlib import suppress
-from typing import Any
 
 from attrs import frozen
 
-from fsm_agent.machine.messages import Message, ToolCall, to_json
-from fsm_agent.machine.reading import BadArguments, as_thought, read_arguments, read_json, split_answer
-from fsm_agent.machine.setup import ToolSpec, wire_name
-from fsm_agent.models.encoding import Tools
+from fsm_agent.machine.messages import Message, ToolCall
+from fsm_agent.machine.reading import as_thought, read_json, split_answer
+from fsm_agent.models.react_actions import FINISH, LABEL, Toolbox, arguments_for, kind_of, read_action, read_bracketed
 
 ANSWER = "Final Answer: "
-_NAMES = r"thought|action[ _]?input|action|observation|final[ _]answer"
-_DRESS = r"[ \t>#*_`-]{0,12}(?:\d{1,2}[.)] [*_]{0,3})?"
-_NUMBER = r"(?: ?#?\d{1,4})?"
-_COLON = r"[*_` ]{0,4}[:：](?:[*_`]{1,3}(?=\s|$))?"
-# A model that writes its whole step on one line still capitalises the labels.
-LABEL = re.compile(
-    rf"^{_DRESS}(?i:({_NAMES})){_NUMBER}{_COLON}"
-    rf"|(?<=[ \t])\*{{0,2}}(Action Input|Action|Observation|Final Answer|FINAL ANSWER){_NUMBER}{_COLON}",
-    re.MULTILINE,
-)
 BARE_FINISH = re.compile(r"^[ \t*`]*finish\[", re.I | re.MULTILINE)
-_TOOL = re.compile(r"[\s*`'\"]*([^\s\[({*`'\",]+)[*`'\"]*[ \t]*")
-_FENCE = re.compile(r"\s*(?:```[\w-]*\s*|`)?")
-_NO_TOOL = {"none", "n/a", "null", "no", "nothing"}
-_FINISH = {"finish", "final_answer", "finalanswer", "final answer"}
-_DECODER = json.JSONDecoder(strict=False)
-
-
-@frozen
-class Toolbox:
-    """The tools as the prompt lists them, and by every name that a model may call them."""
-
-    listing: str
-    by_name: dict[str, ToolSpec]
-
-    @classmethod
-    def of(cls, tools: Tools) -> "Toolbox":
-        lines = (f"{tool.name}: {tool.description}\n  Input schema: {to_json(tool.parameters)}" for tool in tools)
-        loose = {name.casefold(): tool for tool in tools for name in (wire_name(tool.name), tool.name)}
-        return cls("\n".join(lines) or "(none)", loose | {tool.name: tool for tool in tools})
-
-    def find(self, name: str) -> ToolSpec | None:
-        return self.by_name.get(name) or self.by_name.get(name.casefold())
 
 
 @frozen
@@ -55,18 +20,6 @@ class Turn:
     text: str
     calls: tuple[ToolCall, ...] = ()
     whole: bool = False
-
-
-@frozen
-class _Action:
-    name: str
-    value: str
-    end: int
-    closed: bool = True
-
-
-def kind_of(label: re.Match[str]) -> str:
-    return re.sub("[ _]", "", (label[1] or label[2]).lower())
 
 
 def read_turn(text: str, toolbox: Toolbox) -> Turn:
@@ -90,15 +43,15 @@ def read_turn(text: str, toolbox: Toolbox) -> Turn:
             return Turn(_thought(lead) if lead.strip() else "", whole=True)
         if kind == "finalanswer" and answer is None:
             answer = label.end()
-        if kind != "action" or not (action := _action(text, label.end(), toolbox)):
+        if kind != "action" or not (action := read_action(text, label.end(), toolbox)):
             continue
         tool = toolbox.find(action.name)
-        if not tool and action.name.casefold() in _FINISH:
+        if not tool and action.name.casefold() in FINISH:
             if calls or answer is not None:
                 break
             answer = _finish(action.value) if action.closed else ""
         elif tool or answer is None:  # In an answer, "Action:" is prose unless it names a tool.
-            arguments = _arguments(action.value, tool) if action.closed else action.value
+            arguments = arguments_for(action.value, tool) if action.closed else action.value
             calls.append(ToolCall("", tool.name if tool else action.name, arguments))
         else:
             continue
@@ -106,7 +59,7 @@ def read_turn(text: str, toolbox: Toolbox) -> Turn:
     if calls:
         return Turn(lead, tuple(calls), closed and bool(text[end:].strip()))
     if answer is None and (bare := BARE_FINISH.search(text)):
-        action = _bracketed("finish", text, bare.end() - 1)
+        action = read_bracketed("finish", text, bare.end() - 1)
         lead, answer = text[: bare.start()], action.value if action.closed else ""
     if answer is None:
         labelled = LABEL.match(text.lstrip()) and split_answer(text)[1] == text.strip()
@@ -119,7 +72,7 @@ def _labels(text: str, toolbox: Toolbox) -> list[re.Match[str]]:
     """All but the thoughts. Within a line of a text that has kept to no format so far, a label may be prose."""
     labels, in_format = [], False
     for label in LABEL.finditer(text):
-        action = _action(text, label.end(), toolbox) if label[2] == "Action" and not in_format else None
+        action = read_action(text, label.end(), toolbox) if label[2] == "Action" and not in_format else None
         in_format = bool(
             in_format or label[1] or kind_of(label) == "finalanswer" or (action and toolbox.find(action.name))
         )
@@ -138,111 +91,11 @@ def _unlabelled(text: str) -> str:
     return text[label.end() :].strip() if label and kind_of(label) == "thought" else text
 
 
-def _action(text: str, start: int, toolbox: Toolbox) -> _Action | None:
-    """The action after a label: `name[value]`, `name(value)`, a name with its `Action Input:`, or a JSON object."""
-    if blob := _json_at(text, start):
-        value, end = blob
-        if isinstance(value, dict) and (name := value.get("action") or value.get("name") or value.get("tool")):
-            given: Any = next(
-                (value[key] for key in ("action_input", "arguments", "args", "input") if key in value), {}
-            )
-            return _Action(str(name), to_json(given), end)
-    if not (word := _TOOL.match(text, start)) or LABEL.match(text, word.start(1)):
-        return None
-    name, at = word[1].rstrip(".:"), word.end()
-    if name.casefold() in _NO_TOOL and not toolbox.find(name):
-        return None
-    following = LABEL.search(text, at)
-    stop = following.start() if following else len(text)
-    if following and kind_of(following) == "actioninput" and text[at : at + 1] != "[":
-        line = text[word.start(1) : stop].strip().strip("*`'\"")
-        whole_line = toolbox.find(line) or line.casefold() in _FINISH
-        return _input(line if whole_line else name, text, following.end())
-    if text[at : at + 1] in ("[", "("):
-        return _bracketed(name, text, at)
-    if text[at : at + 1] == "{":
-        return _input(name, text, at)
-    rest = text[at:stop].partition("\n")[0]
-    if toolbox.find(name) or name.casefold() in _FINISH:
-        return _input(name, text, at) if rest.strip() or _json_at(text, at) else _Action(name, "", at)
-    return None if rest.strip() else _Action(name, "", at)
-
-
-def _json_at(text: str, start: int) -> tuple[Any, int] | None:
-    fence = _FENCE.match(text, start)
-    if fence and text.startswith("{", fence.end()):
-        with suppress(ValueError, RecursionError):
-            return _DECODER.raw_decode(text, fence.end())
-    return None
-
-
-def _input(name: str, text: str, start: int) -> _Action:
-    if (blob := _json_at(text, start)) and not text[blob[1] :].lstrip(" ,").startswith("{"):
-        return _Action(name, text[text.index("{", start) : blob[1]], blob[1])
-    end = next((label.start() for label in LABEL.finditer(text, start) if label[2] != "Action"), len(text))
-    value = text[start:end].strip()
-    if fenced := re.fullmatch(r"```[\w-]*\n(.*?)\s*```|`+([^`]*)`+", value, re.DOTALL):
-        value = fenced[1] or fenced[2] or ""
-    return _Action(name, value.removesuffix("\n```"), end)
-
-
-def _bracketed(name: str, text: str, start: int) -> _Action:
-    opening, closing = ("[", "]") if text[start] == "[" else ("(", ")")
-    if (blob := _json_at(text, start + 1)) and text.startswith(closing, blob[1]):
-        return _Action(name, text[start + 1 : blob[1]], blob[1] + 1)
-    stop = next((label.start() for label in LABEL.finditer(text, start) if label[1]), len(text))
-    depth = 0
-    for at in range(start, stop):
-        depth += (text[at] == opening) - (text[at] == closing)
-        if not depth:
-            return _Action(name, text[start + 1 : at], at + 1)
-    if (last := text.rfind(closing, start, stop)) > 0 and not text[last + 1 : stop].strip():
-        return _Action(name, text[start + 1 : last], last + 1)
-    return _Action(name, text[start:stop].strip(), stop, closed=False)
-
-
 def _finish(value: str) -> str:
     with suppress(ValueError):
         if isinstance(said := read_json(value), str):
             return said
     return value
-
-
-def _arguments(value: str, tool: ToolSpec | None) -> str:
-    """JSON for the tool. A bare value goes to its first required parameter, or to its first."""
-    value = value.strip()
-    properties = tool.parameters.get("properties") or {} if tool else {}
-    name = next(iter((tool and tool.parameters.get("required")) or properties), None)
-    if not value or (name is None and value.casefold() in _NO_TOOL):
-        return "{}"
-    if name is None or re.match(r"""\{\s*["'}]""", value):
-        return value
-    with suppress(BadArguments):
-        if arguments := read_arguments(value):
-            return to_json(arguments)
-    if (keyword := re.fullmatch(r"""(\w+) ?= ?("[^"]*"|'[^']*'|[^,=]*)""", value)) and keyword[1] in properties:
-        name, value = keyword[1], keyword[2]
-    return to_json({name: _typed(value, properties.get(name))})
-
-
-def _typed(value: str, schema: Any) -> Any:
-    if re.fullmatch(r"'[^']*'", value):
-        return value[1:-1]
-    try:
-        parsed = read_json(value)
-    except ValueError:
-        return value
-    return parsed if isinstance(parsed, str) or not _takes_text(schema) else value
-
-
-def _takes_text(schema: Any) -> bool:
-    if not isinstance(schema, dict):
-        return True
-    if options := schema.get("anyOf") or schema.get("oneOf"):
-        return any(map(_takes_text, options))
-    if "enum" in schema:
-        return any(isinstance(option, str) for option in schema["enum"])
-    return "string" in schema.get("type", () if "$ref" in schema else "string")
 
 
 def write_turn(message: Message) -> str:

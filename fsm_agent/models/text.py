@@ -10,7 +10,8 @@ from fsm_agent.machine.messages import Message
 from fsm_agent.models.base import CallDelta, Delta, Emit, Model, ReasoningDelta, Request, TextDelta
 from fsm_agent.models.encoding import once_for
 from fsm_agent.models.local import LocalModel
-from fsm_agent.models.react_format import BARE_FINISH, LABEL, Toolbox, kind_of, read_turn, write_turn
+from fsm_agent.models.react_actions import LABEL, Toolbox, kind_of
+from fsm_agent.models.react_format import BARE_FINISH, read_turn, write_turn
 
 TEXT_PROMPT = """\
 You have these tools:
@@ -25,7 +26,7 @@ Action Input: its input, as a JSON object
 
 The tool's result comes back as "Observation:". Never write an observation yourself. When you know the answer, write:
 
-Thought: why you know it
+Thought: I now know the final answer.
 Final Answer: the answer"""
 NO_MORE_ACTIONS = 'Write no further action. Reply with "Final Answer:" and the answer.'
 
