@@ -22,7 +22,14 @@ def submit(kit: Kit, store: Store, run_id: str, message: UserMessage) -> str:
     run = RunState()
     append = records.prepare([fixed_step(run, OBSERVE, None, message, kit.unconnected.setup)], run)
     head = records.new_head(run_id, message, agent=kit.name)
-    if not store.database.write(lambda tx: records.insert(tx, head, append)):
+
+    def work(tx: Tx) -> bool:
+        if not records.insert(tx, head, append):
+            return False
+        store.database.wake(tx, run_id)
+        return True
+
+    if not store.database.write(work):
         entry.same_task(message, store.get(run_id))
     return run_id
 
@@ -39,7 +46,9 @@ def submit_send(kit: Kit, store: Store, run_id: str, message: UserMessage) -> No
         if (head.uid, head.seq) != (stored._head.uid, stored.seq):
             return False
         tx.execute("UPDATE runs SET agent = ? WHERE id = ?", (kit.name, run_id))
-        return records.extend(tx, head, append)
+        records.extend(tx, head, append)
+        store.database.wake(tx, run_id)
+        return True
 
     if not store.database.write(work):
         submit_send(kit, store, run_id, message)

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 WATCH_SECONDS = 0.1
 MAX_BATCH = 256
+MAX_ATTEMPTS = 8
 
 
 class Tx(Protocol):
@@ -81,15 +82,26 @@ class Database(ABC):
     def close(self) -> None:
         """Let go of idle connections. The next use opens them again."""
 
+    def lock_table(self, tx: Tx, table: str) -> None:  # noqa: B027
+        """In a write: wait for all who have written to the table, and keep others out until the commit."""
+
+    def wake(self, tx: Tx, run_id: str) -> None:  # noqa: B027
+        """In a write that has locked the run's row: tell its workers, if it has any and can now go on."""
+
+    def _is_passing(self, error: BaseException | None) -> bool:
+        """Whether this error of the driver undid a transaction through no fault of its jobs."""
+        return False
+
     def is_driving(self, tx: Tx, owner: str | None, epoch: int) -> bool:
         lives = owner is not None and self._holds_lock(tx, owner)
         return epoch in self.leases if lives is None else lives
 
     @contextmanager
     def translated(self) -> Iterator[None]:
+        caught: tuple[type[Exception], ...] = (*self.errors, OSError)
         try:
             yield
-        except (*self.errors, OSError) as error:
+        except caught as error:
             raise StoreError(f"The store {self.label} failed: {str(error).strip()}") from error
 
     def read(self, work: Callable[[Tx], T]) -> T:
@@ -141,7 +153,7 @@ class Database(ABC):
                 self._watch()
                 watched = time.monotonic()
 
-    def _commit(self, batch: list[Job]) -> None:
+    def _commit(self, batch: list[Job], attempt: int = 1) -> None:
         results: list[Any] = []
         begun = False
         try:
@@ -153,6 +165,10 @@ class Database(ABC):
             if not begun or len(results) == len(batch):
                 for job in batch:
                     job.done(None, error)
+                return
+            if attempt < MAX_ATTEMPTS and self._is_passing(error.__cause__):
+                for job in batch:  # Alone, a job holds too few locks to meet the same deadlock again.
+                    self._commit([job], attempt + 1)
                 return
             # One job's error is no reason for the others to fail.
             at = len(results)

@@ -63,16 +63,19 @@ class Lease:
         """Commit steps. Those that pause or end the run also let go of it."""
         append, head, db = records.prepare(steps, run), self.head._replace(epoch=self._epoch), self._db
         ends = run.status != "running"
+        waits_for_child = run.status == "paused" and any(call.child for call in run.open_calls)
 
         def create(tx: Tx) -> None:
-            if head.parent and records.get(tx, head.parent, db.lock_rows).status != "running":
-                raise LeaseLost(f"Run {head.parent!r} was cancelled.")
+            if head.parent and records.get(tx, head.parent, db.lock_rows).owner != db.owner(tx):
+                raise LeaseLost(f"Run {head.parent!r} was taken from this owner.")
             if not records.insert(tx, head._replace(owner=None if ends else db.owner(tx)), append):
                 raise IdTaken(head.id)
 
         def extend(tx: Tx) -> None:
             if not records.extend(tx, head, append, db.owner(tx)):
                 raise LeaseLost(f"Run {head.id!r} was taken from this owner.")
+            if waits_for_child:  # Its decisions may be in already.
+                db.wake(tx, head.id)
 
         self._holding, self.head = True, append.summarised(head)
         if ends:

@@ -23,6 +23,11 @@ FAMILY = """WITH RECURSIVE family(id) AS (
     SELECT id FROM runs WHERE id = ? UNION SELECT runs.id FROM runs JOIN family ON runs.parent = family.id)"""
 """A run and its sub-agents' runs, at any depth."""
 
+RESUMABLE = """status IN ('running', 'paused') AND parent IS NULL AND (status = 'running' OR (
+    NOT EXISTS (SELECT 1 FROM inbox WHERE inbox.root = runs.id AND verdict IS NULL)
+    AND (error IS NULL OR EXISTS (SELECT 1 FROM inbox WHERE run_id = runs.id AND inbox.seq = runs.seq))))"""
+"""Of a row of `runs`: unless it is being driven, it waits for nothing but a driver."""
+
 
 class Head(NamedTuple):
     """A row of `runs`: who the run is, and a summary of its steps that spares a listing the fold."""
@@ -99,9 +104,13 @@ def checked_id(run_id: str | None) -> str:
 def new_head(run_id: str | None, task: UserMessage, parent: Head | None = None, **columns: Any) -> Head:
     """`uid` tells this run from any other that has had its id. Call keys and pending ids are made from it."""
     run_id = checked_id(run_id)
-    family = {"root": parent.root, "parent": parent.id} if parent else {"root": run_id}
-    defaults = {"uid": secrets.token_hex(8), "title": valid_text(task.text[:TITLE_CHARS]), "created_at": time.time()}
-    return Head(run_id, **(defaults | family | columns))
+    family: dict[str, Any] = {"root": parent.root, "parent": parent.id} if parent else {"root": run_id}
+    defaults: dict[str, Any] = {
+        "uid": secrets.token_hex(8),
+        "title": valid_text(task.text[:TITLE_CHARS]),
+        "created_at": time.time(),
+    }
+    return Head(run_id, **{**defaults, **family, **columns})
 
 
 def find(tx: Tx, run_id: str, lock: str = "") -> Head | None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
@@ -14,7 +14,7 @@ from fsm_agent.machine.reading import read_json
 from fsm_agent.machine.state import Status
 from fsm_agent.machine.tasks import Task, user_message
 from fsm_agent.store import branches, codec, exports, inbox, records, sqlite
-from fsm_agent.store.database import Database, Tx
+from fsm_agent.store.database import Database, T, Tx
 from fsm_agent.store.inbox import Pending
 from fsm_agent.store.records import Head
 from fsm_agent.store.run import Run, loaded, pending_of
@@ -96,12 +96,10 @@ class Store:
         page = (2**62 if limit is None else min(limit, 2**62), min(offset, 2**62))
         return self._select(f"{where} ORDER BY number DESC LIMIT ? OFFSET ?", (*tests.values(), *page))
 
-    def resumable(self, agent: str) -> list[Run[Any]]:
-        """That agent's runs whose process died or whose decisions are all in, the oldest first."""
-        where = """status IN ('running', 'paused') AND agent = ? AND parent IS NULL AND (status = 'running' OR (
-            NOT EXISTS (SELECT 1 FROM inbox WHERE inbox.root = runs.id AND verdict IS NULL)
-            AND (error IS NULL OR EXISTS (SELECT 1 FROM inbox WHERE run_id = runs.id AND inbox.seq = runs.seq))))"""
-        return [run for run in self._select(f"{where} ORDER BY number", (agent,)) if not run.active]
+    def resumable(self, agent: str, run_id: str | None = None) -> list[Run[Any]]:
+        """That agent's runs whose process died or whose decisions are all in, the oldest first. Or just that one."""
+        where = f"{records.RESUMABLE} AND agent = ?{' AND id = ?' * bool(run_id)} ORDER BY number"
+        return [run for run in self._select(where, (agent, *filter(None, [run_id]))) if not run.active]
 
     def _select(self, where: str, parameters: Sequence[Any]) -> list[Run[Any]]:
         db = self.database
@@ -132,7 +130,22 @@ class Store:
         return self._decide(item_id, "resolve", as_json(result, "The result"))
 
     def _decide(self, item_id: str, verdict: Verdict, value: Any) -> Pending:
-        return self.database.write(lambda tx: inbox.decide(tx, item_id, verdict, value, self.database.lock_rows))
+        lock = self.database.lock_rows
+        return self._unblock(
+            lambda tx: inbox.open_item(tx, item_id).run_id, lambda tx: inbox.decide(tx, item_id, verdict, value, lock)
+        )
+
+    def _unblock(self, find_root: Callable[[Tx], str], change: Callable[[Tx], T]) -> T:
+        """Make a change after which the outermost run may go on. Its lock lets the last of two such see the first."""
+        db = self.database
+
+        def work(tx: Tx) -> T:
+            root = records.get(tx, find_root(tx), db.lock_rows)
+            result = change(tx)
+            db.wake(tx, root.id)
+            return result
+
+        return db.write(work)
 
     def _checked(self, item: Pending, arguments: Any) -> Any:
         """A slip in an edit is refused here, before it uses up the decision."""
@@ -152,7 +165,8 @@ class Store:
 
     def cancel(self, run_id: str) -> None:
         """End the run's turn and those of its sub-agents, whoever drives them. A finished run is left as it is."""
-        self.database.write(lambda tx: branches.cancel(tx, run_id, self.database.lock_rows))
+        lock = self.database.lock_rows
+        self._unblock(lambda tx: records.get(tx, run_id).root, lambda tx: branches.cancel(tx, run_id, lock))
 
     def fork(self, run_id: str, *, at: int, message: Task | None = None, new_id: str | None = None) -> Run[Any]:
         """A new run with a copy of the steps up to `at`, and `message` as its next turn if that is given."""
@@ -196,7 +210,7 @@ class Store:
                 raise RunBusy(f"Run {run_id!r} is being driven. Cancel it first.")
             if head.parent and records.get(tx, head.root).status not in FINISHED:
                 raise UsageError(f"Run {run_id!r} is part of {head.root!r}, which has not finished. Delete that one.")
-            _remove(tx, [run_id])
+            _remove(db, tx, [run_id])
 
         db.write(work)
         db.scrub()
@@ -222,7 +236,7 @@ class Store:
 
         def work(tx: Tx) -> list[str]:
             batch = [run_id for (run_id,) in tx.execute(f"{sql} LIMIT {PRUNE_BATCH}{db.lock_rows}", wanted).fetchall()]
-            _remove(tx, batch)
+            _remove(db, tx, batch)
             return batch
 
         pruned: list[str] = []
@@ -284,15 +298,16 @@ def as_json(value: Any, what: str) -> Any:
         raise UsageError(f"{what} cannot be stored as JSON: {error}") from error
 
 
-def _remove(tx: Tx, run_ids: Iterable[str]) -> None:
+def _remove(db: Database, tx: Tx, run_ids: Iterable[str]) -> None:
     setups: set[str] = set()
     for run_id in run_ids:
-        for head in records.family(tx, run_id):
+        for head in records.family(tx, run_id, db.lock_rows):
             setups.update(
                 row[0] for row in tx.execute("DELETE FROM steps WHERE run_id = ? RETURNING setup", (head.id,))
             )
             tx.execute("DELETE FROM inbox WHERE run_id = ?", (head.id,))
             tx.execute("DELETE FROM runs WHERE id = ?", (head.id,))
+    db.lock_table(tx, "setups")  # Or a run that is being stored just now could lose the setup that it names.
     for setup in filter(None, setups):
         tx.execute(
             "DELETE FROM setups WHERE id = ? AND NOT EXISTS (SELECT 1 FROM steps WHERE setup = ?)", (setup, setup)
