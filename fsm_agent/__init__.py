@@ -32,10 +32,11 @@ from fsm_agent.store.inbox import Pending
 from fsm_agent.store.run import Run, Snapshot
 from fsm_agent.store.store import Store
 from fsm_agent.toolkit.context import AskModel, AskUser, Context, Tell
+from fsm_agent.toolkit.mcp import MCP
 from fsm_agent.toolkit.tool import Tool, tool
 
 __all__ = [
-    "Agent", "AgentChanged", "AgentError", "AlreadyDecided", "AskModel", "AskUser", "AsyncStream", "CallDelta",
+    "MCP", "Agent", "AgentChanged", "AgentError", "AlreadyDecided", "AskModel", "AskUser", "AsyncStream", "CallDelta",
     "Context", "Diagram", "Diverged", "Image", "InvalidMachine", "Limits", "Machine", "Message", "MissingExtra",
     "ModelError", "NoOutput", "NotFound", "OutcomeUnknown", "Pending", "Prompts", "ReasoningDelta", "Retracted", "Run",
     "RunBusy", "RunHalted", "RunState", "Snapshot", "StateError", "Step", "Store", "StoreError", "Stream", "Tell",

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from fsm_agent.cli import reports
-from fsm_agent.cli.common import command, existing_store, hint, print_json
+from fsm_agent.cli.common import command, existing_store, hint, listed_store, print_json
 from fsm_agent.errors import UsageError
 from fsm_agent.store.exports import as_text
 from fsm_agent.store.store import Store
@@ -84,7 +84,8 @@ def prune(older_than: str | None, status: Any, dry_run: bool, location: str | No
     """Remove finished runs. Paused and running ones are spared."""
     if not (older_than or status):
         raise UsageError("Say which runs to prune: --older-than 30d, --status cancelled, or both.")
-    pruned = existing_store(location).prune(_age(older_than) if older_than else None, status=status, dry_run=dry_run)
+    age = _age(older_than) if older_than else None
+    pruned = listed_store(location).prune(age, status=status, dry_run=dry_run)
     _report(pruned, "Would delete" if dry_run else "Deleted", as_json)
 
 

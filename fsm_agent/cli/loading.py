@@ -40,7 +40,7 @@ def load_agent(reference: str, location: str | None = None, folder: Path | None 
 
 
 def load_tools(name: str, folder: Path) -> list[AnyTool]:
-    from fsm_agent import tools
+    from fsm_agent import tools  # type: ignore[attr-defined]  # In a checkout it lies in tools/.
 
     path = folder / Path(name).expanduser()
     if name in READY_MADE:

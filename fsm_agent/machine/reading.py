@@ -46,6 +46,12 @@ def read_json(text: str) -> Any:
     return value
 
 
+def read_typed(answer: str) -> Any:
+    """The JSON of a typed answer, which may stand in the one code block among other words."""
+    parts = answer.split("```")
+    return read_json(f"```{parts[1]}```" if len(parts) == 3 and answer[:1] not in '{["' else answer)
+
+
 def _depth(value: Any) -> int:
     if not isinstance(value, dict | list):
         return 0

@@ -153,6 +153,7 @@ async def _drive(session: Session, first: Fact | None) -> Run[Any]:
 async def _after_loss(session: Session) -> Run[Any]:
     """The drive was cut short: by a cancel, by a stream's reader, or by losing the run to another owner."""
     caller = session.caller
+    await session.lease.release()
     if caller.parent and not await asyncio.to_thread(
         caller.store.database.read, lambda tx: records.find(tx, session.id)
     ):

@@ -41,7 +41,10 @@ class Feed:
         self.has_open_reply = True
 
     async def caught_up(self) -> None:
+        """Never returns once the reader has left: the session breaks the wait off."""
         await self._wanted.wait()
+        if self.left:
+            await asyncio.Event().wait()
 
     async def take(self) -> list[Event]:
         """The events since the last call. None are left when the run has paused or ended."""

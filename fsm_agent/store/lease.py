@@ -92,6 +92,8 @@ class Lease:
             self._db.leaving[self.head.id] = self._released
 
     async def release(self) -> None:
+        if self._released.done():
+            return
         run_id, db = self.head.id, self._db
 
         def work(tx: Tx) -> None:

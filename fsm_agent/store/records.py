@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -172,9 +172,13 @@ def insert_rows(tx: Tx, table: str, columns: str, rows: Sequence[Sequence[Any]])
         tx.execute(f"INSERT INTO {table} ({columns}) VALUES {_marks(len(chunk[0]), len(chunk))}", [*chain(*chunk)])
 
 
-def _add_steps(tx: Tx, head: Head, append: Append) -> None:
-    for setup in append.setups:
+def add_setups(tx: Tx, setups: Iterable[tuple[str, str]]) -> None:
+    for setup in setups:
         tx.execute("INSERT INTO setups (id, body) VALUES (?, ?) ON CONFLICT (id) DO NOTHING", setup)
+
+
+def _add_steps(tx: Tx, head: Head, append: Append) -> None:
+    add_setups(tx, append.setups)
     insert_rows(tx, "steps", f"run_id, {codec.STEP_COLUMNS}", [(head.id, *row) for row in append.rows])
     if append.asks:
         inbox.add(tx, head.id, head.uid, head.root, append.seq, append.asks)

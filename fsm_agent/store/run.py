@@ -13,7 +13,7 @@ from fsm_agent.errors import NoOutput, NotFound
 from fsm_agent.machine import fold, story
 from fsm_agent.machine.facts import Step, reply_in
 from fsm_agent.machine.messages import Message, Usage
-from fsm_agent.machine.reading import read_json
+from fsm_agent.machine.reading import read_typed
 from fsm_agent.machine.state import RunState, Status
 from fsm_agent.store import inbox, records
 from fsm_agent.store.codec import moment
@@ -150,7 +150,7 @@ class Run(Generic[T]):
             why = (run.reply and run.reply.problem) or self.stop_reason
             raise NoOutput(f"Run {self.id!r} has no valid answer: it is {self.status}{f' ({why})' if why else ''}.")
         try:
-            return cast(T, (self._read_output or read_json)(run.answer) if run.setup.typed else run.answer)
+            return cast(T, (self._read_output or read_typed)(run.answer) if run.setup.typed else run.answer)
         except ValueError as error:
             raise NoOutput(f"The answer of run {self.id!r} does not fit today's output type: {error}") from None
 

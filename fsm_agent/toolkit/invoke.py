@@ -66,8 +66,8 @@ def _in_thread(function: Callable[[], Any]) -> "asyncio.Future[Any]":
             future.set_result(function())
         except SystemExit as error:  # From argparse or click, say. In a thread it cannot mean a signal.
             future.set_result(_Raised(RuntimeError(f"it called exit({error.code!r})")))
-        except StopIteration:
-            future.set_result(_Raised(RuntimeError("it raised StopIteration")))
+        except (StopIteration, asyncio.CancelledError) as error:
+            future.set_result(_Raised(RuntimeError(f"it raised {type(error).__name__}")))
         except BaseException as error:
             future.set_result(_Raised(error))
 

@@ -1,13 +1,12 @@
 """Typed answers."""
 
-import re
 from typing import Any
 
 from pydantic import PydanticUserError, ValidationError
 
 from fsm_agent.errors import UsageError
 from fsm_agent.machine.messages import to_json
-from fsm_agent.machine.reading import read_json
+from fsm_agent.machine.reading import read_typed
 from fsm_agent.toolkit import hints
 
 
@@ -22,9 +21,8 @@ class Output:
 
     def read(self, answer: str) -> Any:
         """Raise `ValueError` with a reason that the model can act on."""
-        blocks = re.findall(r"```[\w-]*\n(.*?)```", answer, re.DOTALL)
         try:
-            value = read_json(blocks[0] if len(blocks) == 1 and answer[:1] not in "{[" else answer)
+            value = read_typed(answer)
         except ValueError as error:
             raise ValueError(f"it is not one valid JSON value ({error})") from None
         try:
