@@ -27,7 +27,8 @@ REPEATS = 5
 PRICED = Reply(model="gpt-5.4-mini", provider="openai")
 
 # Milliseconds from the start of navigation until the frame that shows `selector` has been painted.
-OPENED = """selector => new Promise(done => {
+OPENED = """selector => new Promise((done, fail) => {
+  setTimeout(() => fail(new Error(`The page never showed ${selector}`)), 30000);
   const check = () => document.querySelector(selector)
     ? setTimeout(() => done(performance.now())) : requestAnimationFrame(check);
   requestAnimationFrame(check);
@@ -93,12 +94,16 @@ def measure(browser: Browser, address: str, steps: int) -> None:
     page = browser.new_page(viewport={"width": 1440, "height": 900})
     print(f"{'Opening, ms':<20}{'first':>8}{'median':>8}")
     for name, (route, selector) in pages.items():
-        times = []
+        times, priced = [], []
         for _ in range(REPEATS):
             page.goto("about:blank")
             page.goto(address + route, wait_until="commit")
             times.append(page.evaluate(OPENED, selector))
-        print(f"{name:<20}{times[0]:>8.0f}{statistics.median(times):>8.0f}")
+            if route.startswith("#run?"):  # Prices come after the page, and would slow the next opening.
+                priced.append(page.evaluate(OPENED, ".cost:not(:empty)"))
+        for label, figures in ((name, times), ("  with its prices", priced)):
+            if figures:
+                print(f"{label:<20}{figures[0]:>8.0f}{statistics.median(figures):>8.0f}")
     print(f"{'Moving, ms':<20}{'worst':>8}{'median':>8}")
     for name, places in {"one step": range(steps, steps - 100, -1), "a jump": range(1, steps, steps // 50)}.items():
         times = page.evaluate(MOVED, list(places))

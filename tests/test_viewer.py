@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from test_viewer_server import serving
 
-from fsm_agent import Agent, AskModel, AskUser, Image, Limits, Machine, Store, ToolError, Usage, tool
+from fsm_agent import Agent, AskModel, AskUser, Image, Limits, Machine, OutcomeUnknown, Store, ToolError, Usage, tool
 from fsm_agent.machine.facts import Reply
 from fsm_agent.testing import ScriptedModel, call
 from fsm_agent.views.page import export_html
@@ -147,6 +147,7 @@ def test_cost_is_shown_when_known_and_never_guessed(page, visit, store):
     run = agent_of(store, Reply("Hi", usage=Usage(1_000_000, 0), model="gpt-4o", provider="openai")).run("Priced")
     visit(run)
     expect(page.locator(".facts")).to_contain_text(f"1,000,000 tokens in, 0 out${run.cost:.2f}")
+    expect(page.locator(".trace .cost")).to_have_text(f" · ${run.cost:.2f}")
 
 
 def test_stored_images_show_and_remote_ones_are_not_fetched(page, visit, store):
@@ -266,6 +267,20 @@ def test_a_rejection_reaches_the_model(page, address, store):
     press(page, "Send rejection")
     expect(page.get_by_text("Nothing waits")).to_be_visible()
     assert "Too much" in agent.resume(run.id).trace[1]["content"]
+
+
+def test_an_interrupted_call_is_resolved(page, address, store):
+    def ship() -> str:
+        raise OutcomeUnknown("The line dropped.")
+
+    agent = agent_of(store, call("ship"), call("ship"), "Shipped", tools=[ship])
+    run = agent.run("Ship")
+    page.goto(f"{address}#inbox")
+    press(page, "Give its result")
+    page.get_by_role("textbox").fill("Parcel 9")
+    press(page, "Send")
+    expect(page.get_by_text("Nothing waits")).to_be_visible()
+    assert "Parcel 9" in agent.resume(run.id).trace[-2]["content"]
 
 
 def test_a_question_is_answered(page, address, store):

@@ -59,7 +59,7 @@ def address(store):
 
 def test_every_path_needs_the_token(address, store):
     for query in ("", "token=", "token=wrong", "token=%C3%A9"):
-        for path in ("/", "/api/runs", "/api/run", "/api/pending", "/api/waiting"):
+        for path in ("/", "/api/runs", "/api/run", "/api/costs", "/api/pending", "/api/waiting"):
             assert fetch(address, path, query=query).status == 403
         assert fetch(address, "/api/cancel", {"id": "r"}, query=query).status == 403
     assert "Secret" in fetch(address, "/api/runs").text

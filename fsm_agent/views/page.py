@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fsm_agent.machine.messages import to_json
 from fsm_agent.store.run import Run
-from fsm_agent.views.page_data import run_data
+from fsm_agent.views.page_data import cost_data, run_data
 
 RUN_SCRIPTS = ("dom.js", "diagram.js", "trace.js", "context.js", "run.js")
 APP_SCRIPTS = ("api.js", "inbox.js", "pages.js", "app.js")
@@ -39,7 +39,7 @@ class Page(NamedTuple):
 
 def export_html(run: Run[Any]) -> str:
     """The run's step-by-step page as one file that needs no server and no network."""
-    return _page((*RUN_SCRIPTS, "export.js"), "'none'", run_data(run)).html
+    return _page((*RUN_SCRIPTS, "export.js"), "'none'", {"run": run_data(run), "costs": cost_data(run)}).html
 
 
 def app_page() -> Page:

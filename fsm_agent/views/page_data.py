@@ -57,7 +57,6 @@ def run_data(run: Run[Any], relatives: Iterable[Json] = ()) -> Json:
         "models": list(dict.fromkeys(step["call"]["model"] for step in steps if step["call"])),
         "input_tokens": run.usage.input_tokens,
         "output_tokens": run.usage.output_tokens,
-        "cost": _dollars(run.cost),
         "relatives": [*_origins(run), *relatives],
         "svg": _picture(chart.plain()),
         "states": chart.ids,
@@ -69,23 +68,28 @@ def run_data(run: Run[Any], relatives: Iterable[Json] = ()) -> Json:
     }
 
 
+def cost_data(run: Run[Any]) -> Json:
+    """Apart from the rest, which a page shows first: pricing a long run takes more time than all of that."""
+    each = {step.seq: _dollars(prices.cost(reply, step.at)) for step in run.steps if (reply := reply_in(step.fact))}
+    return {"total": _dollars(run.cost), "steps": each}
+
+
 def _walk(steps: list[Step], chart: Chart) -> tuple[list[Json], list[Json], Contexts]:
     narrator, contexts = Narrator(), Contexts()
     rows: list[Json] = []
     trace: list[Json] = []
     meanings: dict[tuple[str, str, str | None], str] = {}
-    setup, before = -1, steps[0].at
+    setup, unshown = -1, None
     for step in steps:
         if step.setup:
             setup, meanings = setup + 1, {key_of(edge): edge.meaning for edge in step.setup.edges}
         sent = contexts.sent(narrator.run, step)
-        trace += (_entry(entry, step) for entry in narrator.tell(step))
-        reply = reply_in(step.fact)
-        call = reply and {
-            "model": reply.model,
-            "tokens": reply.usage.total_tokens,
-            "cost": _dollars(prices.cost(reply, step.at)),
-        }
+        if reply := reply_in(step.fact):
+            unshown = step.seq
+        # A model call's tokens go on the next entry. For an answer, that comes some steps later.
+        for entry in narrator.tell(step):
+            trace.append(_entry(entry, step) | {"call": unshown})
+            unshown = None
         rows.append(
             {
                 "source": step.source,
@@ -94,15 +98,13 @@ def _walk(steps: list[Step], chart: Chart) -> tuple[list[Json], list[Json], Cont
                 "meaning": meanings.get(key_of(step), meanings.get((ANY, step.dest, step.guard), "")),
                 "arrow": chart.link_id(step),
                 "at": _millis(step.at),
-                "took": round((step.at - before).total_seconds() * 1000),
                 "tokens": narrator.run.usage.total_tokens,
-                "call": call,
+                "call": reply and {"model": reply.model, "tokens": reply.usage.total_tokens},
                 "setup": setup,
                 "asked": sent is not None,
                 "view": sent or contexts.of(narrator.run),
             }
         )
-        before = step.at
     return rows, trace, contexts
 
 

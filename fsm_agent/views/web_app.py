@@ -16,7 +16,7 @@ from fsm_agent.machine.reading import read_json
 from fsm_agent.machine.state import Status
 from fsm_agent.store.store import Store
 from fsm_agent.views.page import app_page
-from fsm_agent.views.page_data import Json, listed, pending_data, run_data
+from fsm_agent.views.page_data import Json, cost_data, listed, pending_data, run_data
 from fsm_agent.views.web_gate import Gate
 
 PAGE_SIZE = 50
@@ -45,6 +45,10 @@ def _run(store: Store, query: Fields) -> Json | None:
     if version == query.get("version"):
         return None
     return run_data(run, relatives) | {"version": version, "pending": [pending_data(item) for item in run.pending]}
+
+
+def _costs(store: Store, query: Fields) -> Json:
+    return cost_data(store.get(query.get("id", "")))
 
 
 def _pending(store: Store, query: Fields) -> Json:
@@ -116,6 +120,7 @@ def create_app(store: Store, token: str) -> Starlette:
         Route("/", home),
         api("GET", "runs", _runs),
         api("GET", "run", _run),
+        api("GET", "costs", _costs),
         api("GET", "pending", _pending),
         api("GET", "waiting", _waiting),
         api("POST", "decide", _decide),

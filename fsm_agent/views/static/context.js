@@ -1,4 +1,4 @@
-const CONTEXT_WINDOW = 30;
+const CONTEXT_WINDOW = 16;
 
 /** The instructions and messages of the request that a step sent, or else of the next one. */
 class ContextPane {

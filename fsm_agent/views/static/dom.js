@@ -17,9 +17,9 @@ function fill(element, ...children) {
 
 const button = (label, onclick, classes = "") => h(`button${classes}`, { type: "button", onclick }, label);
 const badge = (status) => h(`span.badge.${status}`, {}, status);
-const number = (value) => value.toLocaleString("en-US");
+const number = new Intl.NumberFormat("en-US").format;
 const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-const moment = (ms) => new Date(ms).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+const moment = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "medium" }).format;
 
 function duration(ms) {
   if (ms < 1000) return `${Math.max(Math.round(ms), 0)} ms`;

@@ -1,4 +1,6 @@
 const page = new RunPage({ runLink: (id) => h("code", {}, id) });
 document.body.append(page.element);
-page.update(JSON.parse(document.querySelector("script[type='application/json']").textContent));
+const data = JSON.parse(document.querySelector("script[type='application/json']").textContent);
+page.update(data.run);
+page.price(data.costs);
 addEventListener("keydown", (event) => page.onKey(event));

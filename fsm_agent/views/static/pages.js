@@ -82,6 +82,7 @@ function liveRunPage(query) {
       bar.hidden = run.pending.length > 0 || !["running", "paused"].includes(run.status);
       fill(hint, run.status === "paused" && "No decision is open. The run goes on when it is resumed.");
       view.update(run);
+      view.price(await api("costs", { id }));
     },
   };
 }

@@ -1,6 +1,7 @@
 /** One run, step by step. `runLink` shows another run's id, and `onStep` hears of each move that the reader makes. */
 class RunPage {
   summary = h("div.summary");
+  cost = h("span");
   actions = h("div.actions");
   slider = h("input", { type: "range", min: 1, ariaLabel: "Step", oninput: () => this.go(this.slider.valueAsNumber) });
   position = h("output.position");
@@ -41,6 +42,11 @@ class RunPage {
     this.show(follow ? Infinity : this.seq, follow || !before);
   }
 
+  price({ total, steps }) {
+    fill(this.cost, dollars(total));
+    this.trace.price(steps);
+  }
+
   go(seq, scroll = true) {
     this.show(seq, scroll);
     this.onStep(this.seq);
@@ -76,13 +82,12 @@ class RunPage {
       run.models.join(", "),
       duration(run.steps.at(-1).at - run.steps[0].at),
       `${number(run.input_tokens)} tokens in, ${number(run.output_tokens)} out`,
-      dollars(run.cost),
     ];
     const relatives = run.relatives.map(({ role, id }) => h("span", {}, `${role} `, this.runLink(id)));
     fill(
       this.summary,
       h("h1", { dir: "auto" }, run.task.slice(0, 300)),
-      h("div.facts", {}, badge(run.status), h("code", {}, run.id), facts.map((fact) => fact && h("span", {}, fact)), relatives),
+      h("div.facts", {}, badge(run.status), h("code", {}, run.id), facts.map((fact) => fact && h("span", {}, fact)), this.cost, relatives),
       run.error && h("p.problem", {}, run.error),
     );
   }

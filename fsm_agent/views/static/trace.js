@@ -1,9 +1,10 @@
-const TRACE_WINDOW = 100;
+const TRACE_WINDOW = 50;
 
 /** The run as thoughts, actions and results. Only the entries around the current step are in the document. */
 class TracePane {
   element = h("ol.trace.scroll");
   cards = new Map();
+  costs = {};
   from = 0;
   to = 0;
 
@@ -15,6 +16,16 @@ class TracePane {
     const atEnd = this.to === (this.run?.trace.length ?? -1);
     this.run = run;
     this.draw(this.from, atEnd ? Math.min(run.trace.length, this.to + TRACE_WINDOW) : this.to);
+  }
+
+  price(costs) {
+    this.costs = costs;
+    for (const label of this.element.querySelectorAll(".cost")) this.label(label);
+  }
+
+  label(element) {
+    const cost = this.costs[element.seq];
+    return fill(element, cost !== undefined && ` · ${dollars(cost)}`);
   }
 
   /** Pick out the latest entries as of step `seq`. */
@@ -32,7 +43,7 @@ class TracePane {
     const total = this.run.trace.length;
     [this.from, this.to] = [Math.max(from, 0), Math.min(to, total)];
     const shown = Array.from({ length: this.to - this.from }, (_, offset) => this.from + offset);
-    this.cards = new Map(shown.map((at) => [at, this.cards.get(at) ?? this.card(this.run.trace[at])]));
+    this.cards = new Map(shown.map((at) => [at, this.cards.get(at) ?? this.card(at)]));
     fill(
       this.element,
       this.from > 0 && more(`${number(this.from)} earlier`, () => this.draw(this.from - TRACE_WINDOW, this.to)),
@@ -50,14 +61,17 @@ class TracePane {
     }
   }
 
-  card(entry) {
-    const step = this.run.steps[entry.seq - 1];
-    const first = this.run.trace.find((other) => other.seq === entry.seq) === entry;
-    const spent = first && step.call ? [plural(step.call.tokens, "token"), dollars(step.call.cost)] : [];
-    const aside = [`step ${entry.seq}`, ...(first && entry.seq > 1 ? [duration(step.took)] : []), ...spent];
+  card(at) {
+    const { trace, steps } = this.run;
+    const [entry, before] = [trace[at], trace[at - 1]];
+    const aside = [`step ${entry.seq}`];
+    if (before && before.seq !== entry.seq) aside.push(` · ${duration(steps[entry.seq - 1].at - steps[before.seq - 1].at)}`);
+    if (entry.call) {
+      aside.push(` · ${plural(steps[entry.call - 1].call.tokens, "token")}`, this.label(h("span.cost", { seq: entry.call })));
+    }
     const child = entry.child && h("div", {}, "Sub-agent ", this.runLink(entry.child));
     const body = [longText(entry.text), (entry.images ?? []).map(picture), child];
-    return Object.assign(card(entry.kind, entry.title, aside.join(" · "), body), { onclick: () => this.go(entry.seq, false) });
+    return Object.assign(card(entry.kind, entry.title, aside, body), { onclick: () => this.go(entry.seq, false) });
   }
 }
 
