@@ -125,7 +125,8 @@ def main() -> None:
         server.start()
         try:
             with sync_playwright() as playwright:
-                measure(playwright.chromium.launch(executable_path=chromium), addresses.get(), steps)
+                browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+                measure(browser, addresses.get(), steps)
         finally:
             server.terminate()
             server.join()

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from fsm_agent import Agent, Diagram, Limits, Machine, RunState, Store, ToolError, tool
+from fsm_agent import MCP, Agent, Diagram, Limits, Machine, RunState, Store, ToolError, tool
 from fsm_agent.testing import ScriptedModel, call
-from fsm_agent.toolkit.mcp import MCP
 from fsm_agent.tools import calculator
 
 

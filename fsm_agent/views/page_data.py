@@ -33,7 +33,7 @@ def listed(run: Run[Any]) -> Json:
         "note": _note(run),
         "task": run.title,
         "origin": ", ".join(f"{link['role']} {link['id']}" for link in _origins(run)),
-        "steps": run.seq,
+        "seq": run.seq,
         "tokens": run.usage.total_tokens,
         "updated": _millis(run.updated_at),
     }
@@ -51,20 +51,16 @@ def run_data(run: Run[Any], relatives: Iterable[Json] = ()) -> Json:
     """All that stepping through the run needs, so that no step waits for the server."""
     setups = [step.setup for step in run.steps if step.setup]
     chart = Chart(setups, map(key_of, run.steps))
-    steps, trace, contexts = _walk(run.steps, chart)
-    return listed(run) | {
+    return {
+        **listed(run),
+        **_walk(run.steps, chart, setups),
         "error": run.error,
-        "models": list(dict.fromkeys(step["call"]["model"] for step in steps if step["call"])),
         "input_tokens": run.usage.input_tokens,
         "output_tokens": run.usage.output_tokens,
         "relatives": [*_origins(run), *relatives],
         "svg": _picture(chart.plain()),
         "states": chart.ids,
         "setups": [_setup(setup) for setup in setups],
-        "steps": steps,
-        "trace": trace,
-        "transcripts": contexts.transcripts,
-        "messages": contexts.messages,
     }
 
 
@@ -74,15 +70,15 @@ def cost_data(run: Run[Any]) -> Json:
     return {"total": _dollars(run.cost), "steps": each}
 
 
-def _walk(steps: list[Step], chart: Chart) -> tuple[list[Json], list[Json], Contexts]:
+def _walk(steps: list[Step], chart: Chart, setups: list[Setup]) -> Json:
+    """A long run takes the same few rows of the table again and again, so each step only points to its move."""
     narrator, contexts = Narrator(), Contexts()
     rows: list[Json] = []
     trace: list[Json] = []
-    meanings: dict[tuple[str, str, str | None], str] = {}
+    moves: dict[object, Json] = {}
     setup, unshown = -1, None
     for step in steps:
-        if step.setup:
-            setup, meanings = setup + 1, {key_of(edge): edge.meaning for edge in step.setup.edges}
+        setup += step.setup is not None
         sent = contexts.sent(narrator.run, step)
         if reply := reply_in(step.fact):
             unshown = step.seq
@@ -90,22 +86,38 @@ def _walk(steps: list[Step], chart: Chart) -> tuple[list[Json], list[Json], Cont
         for entry in narrator.tell(step):
             trace.append(_entry(entry, step) | {"call": unshown})
             unshown = None
+        if (key := (setup, step.seq == 1, key_of(step))) not in moves:
+            moves[key] = _move(step, setups[setup], chart) | {"number": len(moves), "setup": setup}
         rows.append(
             {
-                "source": step.source,
-                "dest": step.dest,
-                "guard": step.guard,
-                "meaning": meanings.get(key_of(step), meanings.get((ANY, step.dest, step.guard), "")),
-                "arrow": chart.link_id(step),
+                "move": moves[key]["number"],
                 "at": _millis(step.at),
                 "tokens": narrator.run.usage.total_tokens,
                 "call": reply and {"model": reply.model, "tokens": reply.usage.total_tokens},
-                "setup": setup,
                 "asked": sent is not None,
                 "view": sent or contexts.of(narrator.run),
             }
         )
-    return rows, trace, contexts
+    return {
+        "steps": rows,
+        "moves": list(moves.values()),
+        "trace": trace,
+        "models": list(dict.fromkeys(row["call"]["model"] for row in rows if row["call"])),
+        "transcripts": contexts.transcripts,
+        "messages": contexts.messages,
+    }
+
+
+def _move(step: Step, setup: Setup, chart: Chart) -> Json:
+    keys = (key_of(step), (ANY, step.dest, step.guard))
+    meaning = next((edge.meaning for edge in setup.edges if key_of(edge) in keys), "")
+    return {
+        "source": step.source,
+        "dest": step.dest,
+        "guard": step.guard,
+        "meaning": meaning,
+        "arrow": chart.link_id(step),
+    }
 
 
 def _entry(entry: Entry, step: Step) -> Json:

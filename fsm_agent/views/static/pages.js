@@ -20,7 +20,7 @@ function runsPage(query) {
   const row = (run) => {
     const outcome = [badge(run.status), run.note && h("div.muted", {}, run.note)];
     const task = h("div.line", { dir: "auto" }, run.task);
-    const cells = [[runLink(run.id), run.origin && h("div.line.muted", {}, run.origin)], outcome, task, number(run.steps), number(run.tokens), moment(run.updated)];
+    const cells = [[runLink(run.id), run.origin && h("div.line.muted", {}, run.origin)], outcome, task, number(run.seq), number(run.tokens), moment(run.updated)];
     return h("tr", {}, cells.map((cell) => h("td", {}, cell)));
   };
   return {
@@ -82,6 +82,7 @@ function liveRunPage(query) {
       bar.hidden = run.pending.length > 0 || !["running", "paused"].includes(run.status);
       fill(hint, run.status === "paused" && "No decision is open. The run goes on when it is resumed.");
       view.update(run);
+      await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)));
       view.price(await api("costs", { id }));
     },
   };

@@ -32,6 +32,7 @@ class RunPage {
   /** A reader at the last step follows a live run. One who has gone back stays there. */
   update(run) {
     const before = this.run?.steps.length;
+    for (const step of run.steps) Object.assign(step, run.moves[step.move]);
     this.run = run;
     this.slider.max = run.steps.length;
     document.title = `${run.id} · fsm-agent`;
