@@ -17,6 +17,20 @@ from fsm_agent.store.database import Tx
 from fsm_agent.store.run import Run
 from fsm_agent.store.store import Store
 
+LONGEST_RETRY_SECONDS = 300
+
+Drive = Callable[[str], Awaitable[bool]]
+"""Takes a run as far as it goes. False if it failed in a way that a later attempt may get past."""
+
+
+def retry_seconds(failures: int) -> int:
+    return min(1 << min(failures, 16), LONGEST_RETRY_SECONDS)
+
+
+def check_concurrency(concurrency: int) -> None:
+    if not (isinstance(concurrency, int) and concurrency >= 1):
+        raise UsageError(f"concurrency must be a whole number of at least 1, not {concurrency!r}.")
+
 
 def submit(kit: Kit, store: Store, run_id: str, message: UserMessage) -> str:
     run = RunState()
@@ -58,8 +72,7 @@ async def resume_all(
     store: Store, agent: str, resume: Callable[[str], Awaitable[Run[Any]]], concurrency: int
 ) -> list[Run[Any]]:
     """The runs as they then stand. One that fails is logged and keeps no other from going on."""
-    if concurrency < 1:
-        raise UsageError(f"concurrency must be at least 1, not {concurrency}.")
+    check_concurrency(concurrency)
     waiting = iter(await asyncio.to_thread(store.resumable, agent))
     runs: list[Run[Any]] = []
 
@@ -71,8 +84,8 @@ async def resume_all(
                 continue  # Another process came first.
             except StoreError:
                 raise
-            except AgentError as error:
-                log.error("Run %r could not go on: %s", run.id, error)
+            except Exception as error:  # A user's guard may raise anything.
+                log.error("Run %r could not go on: %s", run.id, error, exc_info=not isinstance(error, AgentError))
                 runs.append(await asyncio.to_thread(store.get, run.id))
 
     await asyncio.gather(*(work() for _ in range(concurrency)))
