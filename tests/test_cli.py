@@ -190,7 +190,12 @@ def test_an_error_is_one_line(cli, tmp_path, words, code, complaint):
 
 def test_no_sdk_is_loaded_to_import_the_package_or_list_runs(cli, tmp_path, make):
     make(["Hi"]).run("Go")
-    code = "import sys; from fsm_agent.cli.common import group; group(['runs', '--store', 'runs.db'], standalone_mode=False); print(*sys.modules)"
+    code = """if True:
+        import sys
+        from fsm_agent.cli.common import group
+        group(["runs", "--store", "runs.db"], standalone_mode=False)
+        print(*sys.modules)
+    """
     loaded = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout

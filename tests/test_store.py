@@ -122,7 +122,7 @@ def test_deleting_removes_the_text_from_the_files(make, tmp_path):
     agent = make([call("pay", text="SECRET " * 3000), "SECRET"], recorder()[0], instructions="SECRET")
     agent.store.delete(agent.run("SECRET").id)
     # Read in another process: closing a handle on the database would drop this one's locks.
-    grep = "import pathlib, sys; sys.exit(any(b'SECRET' in f.read_bytes() for f in pathlib.Path().glob('runs.db*') if f.is_file()))"
+    grep = "import sys; sys.exit(any(b'SECRET' in open(f'runs.db{end}', 'rb').read() for end in ('', '-wal')))"
     assert subprocess.run([sys.executable, "-c", grep], cwd=tmp_path).returncode == 0
     assert [run.answer for run in agent.store.runs()] == ["Kept"]
 
