@@ -69,17 +69,27 @@ class Workers:
         self._command = [sys.executable, "-m", "fsm_agent", "worker", "--store", url]
         self._command += ["--agent", f"{__file__}:agent", "--deps", f"{__file__}:ledger_path"]
         self._env = os.environ | {"LOAD_LEDGER": str(folder / "ledger")}
-        self._log = folder / "workers.log"
-        self.processes = [self._start() for _ in range(count)]
+        self.logs = [folder / f"worker-{place}.log" for place in range(count)]
+        self.processes = [self._start(place) for place in range(count)]
+        self.quit = 0
 
-    def _start(self) -> subprocess.Popen:
-        with self._log.open("a") as log:
+    def _start(self, place: int) -> subprocess.Popen:
+        with self.logs[place].open("w") as log:
             return subprocess.Popen(self._command, env=self._env, stderr=log)
 
     def replace(self, place: int) -> None:
         self.processes[place].kill()
         self.processes[place].wait()
-        self.processes[place] = self._start()
+        self.processes[place] = self._start(place)
+
+    def supervise(self) -> None:
+        """A worker cannot start while the database is down. One that had started has no reason to quit."""
+        for place, process in enumerate(self.processes):
+            if process.poll() is not None:
+                if "Driving the runs" in (log := self.logs[place].read_text()):
+                    print(log[-4_000:], file=sys.stderr)
+                    self.quit += 1
+                self.replace(place)
 
     def __enter__(self) -> "Workers":
         return self
@@ -113,6 +123,7 @@ def drive(cluster: Cluster, workers: Workers, options: argparse.Namespace, kills
         if kills and time.monotonic() >= next_kill:
             workers.replace(chance.randrange(options.workers))
             killed, next_kill = killed + 1, time.monotonic() + chance.uniform(1, 2)
+        workers.supervise()
         pending = store.pending()
         for item in pending:
             if item.kind == "approval":
@@ -152,7 +163,7 @@ def one_pass(options: argparse.Namespace, kills: bool) -> dict:
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
         with Workers(options.workers, cluster.url, folder) as workers:
             result = drive(cluster, workers, options, kills)
-            result["workers_that_quit"] = sum(process.poll() is not None for process in workers.processes)
+            result["workers_that_quit"] = workers.quit
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         result |= check(agent.store, folder / "ledger", options.runs)
         result["steps_a_second"] = round(result["steps"] / result["seconds"])
@@ -160,7 +171,7 @@ def one_pass(options: argparse.Namespace, kills: bool) -> dict:
         faults = ["lost", "repeated", "missing", "workers_that_quit", *["interrupted"] * (not kills)]
         result["passed"] = not any(result[fault] for fault in faults)
         if not result["passed"]:
-            print((folder / "workers.log").read_text()[-8_000:], file=sys.stderr)
+            print(*(log.read_text()[-2_000:] for log in workers.logs), file=sys.stderr)
         return result
 
 

@@ -19,7 +19,7 @@ from fsm_agent.runner.session import log
 from fsm_agent.store import waking
 from fsm_agent.store.database import Tx
 from fsm_agent.store.postgres import Postgres
-from fsm_agent.store.postgres_connection import SCHEMA
+from fsm_agent.store.postgres_connection import PLANNING
 from fsm_agent.store.store import Store
 
 SWEEP_SECONDS = 1.0
@@ -39,12 +39,11 @@ async def serve(store: Store, agent: str, drive: Drive, concurrency: int) -> Non
     """Until cancelled. Procrastinate's worker ends when it loses the database, so another is started."""
     db, me = cast(Postgres, store.database), asyncio.current_task()
     assert me
-    await asyncio.to_thread(db.write, lambda tx: _install(db, tx))
     while not me.cancelling():
         try:
             await _serve_once(store, agent, drive, concurrency)
         except _OUTAGES as error:
-            log.warning("The worker lost the store %s: %s", db.label, error.__cause__ or error)
+            log.warning("The worker cannot use %s, and will try again: %s", db.label, error.__cause__ or error)
         if not me.cancelling():
             await asyncio.sleep(RECONNECT_SECONDS)
     raise asyncio.CancelledError
@@ -67,14 +66,14 @@ def _install(db: Postgres, tx: Tx) -> None:
 
 async def _configure(connection: psycopg.AsyncConnection[Any]) -> None:
     await connection.set_autocommit(True)
-    await connection.execute(f"SET search_path = {SCHEMA}; SET synchronous_commit = off")  # A sweep remakes lost jobs.
+    await connection.execute(f"{PLANNING}; SET synchronous_commit = off")  # A sweep remakes lost jobs.
 
 
 async def _serve_once(store: Store, agent: str, drive: Drive, concurrency: int) -> None:
     db = cast(Postgres, store.database)
     queue = hashlib.sha256(agent.encode()).hexdigest()[:32]  # It is part of a channel's name, which has 63 bytes.
-    # Fails at once while the server is away, where Procrastinate's pool would wait longer and longer.
-    await asyncio.to_thread(db.read, lambda tx: None)
+    # While the server is away this fails at once, where Procrastinate's pool would wait longer and longer.
+    await asyncio.to_thread(db.write, lambda tx: _install(db, tx))
     connector = procrastinate.PsycopgConnector(
         kwargs=db.address.parameters, configure=_configure, min_size=1, max_size=CONNECTIONS, timeout=STALLED_SECONDS
     )

@@ -16,9 +16,12 @@ from fsm_agent.store.postgres_url import Address
 
 SCHEMA = "fsm_agent"
 
+# A plan is kept, and one that scans a table while it is small would go on doing so after a burst has filled it.
+PLANNING = f"SET search_path = {SCHEMA}; SET enable_seqscan = off; SET jit = off"
+
 # The server frees the locks of a machine that has been silent for 25 s, and the rows of a process that froze in a
 # transaction. A stricter synchronous_commit than "on" is the administrator's to keep.
-_SETTINGS = f"""SET search_path = {SCHEMA};
+_SETTINGS = f"""{PLANNING};
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SET tcp_user_timeout = 25000; SET idle_in_transaction_session_timeout = '60s';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"""

@@ -10,6 +10,7 @@ from fsm_agent.store.database import Database, Tx
 from fsm_agent.store.records import RESUMABLE
 
 TASK = "fsm_agent.drive"
+JOBS_PER_SWEEP = 2_000
 TABLE = "CREATE TABLE served (agent text PRIMARY KEY, queue text, swept_at timestamptz)"
 """The agents that have had a worker."""
 
@@ -44,12 +45,14 @@ def sweep(db: Database, agent: str, queue: str) -> None:
     """Queue the runs that can go on and have no job. Those whose owner died go first."""
 
     def find(tx: Tx) -> list[tuple[str, str | None]]:
+        # After a burst of submits the statistics still say "few", and the planner would compare each run with each job.
+        tx.execute("SET LOCAL enable_nestloop = off")
         rows = tx.execute(_UNQUEUED, (queue, agent)).fetchall()
         return [(run_id, owner) for run_id, owner, epoch in rows if not db.is_driving(tx, owner, epoch)]
 
     def queue_all(tx: Tx) -> None:
         _defer(tx, queue, [run_id for run_id, owner in found if owner], priority=1)
-        _defer(tx, queue, [run_id for run_id, owner in found if not owner])
+        _defer(tx, queue, [run_id for run_id, owner in found if not owner][:JOBS_PER_SWEEP])
 
     if found := db.read(find):
         db.write(queue_all)
