@@ -231,6 +231,9 @@ def check_transcript(api: str, body: dict[str, Any]) -> None:
     assert body.get("tools") != [], "an empty list of tools"
     assert names or "tool_choice" not in body, "tool_choice without tools"
     assert len(set(names)) == len(names), "two tools with one name"
+    for tool in body.get("tools", ()):
+        schema = tool.get("input_schema") or tool.get("function", tool)["parameters"]
+        assert not {"anyOf", "oneOf", "allOf"} & set(schema), "a choice at the top of a schema"
     waiting, seen, kind = [], set(), None
     for kind, *rest in _READERS[api](body):
         if kind == "call":
@@ -284,6 +287,8 @@ def _read_messages(body):
                 assert re.fullmatch(r"[A-Za-z0-9_-]+", block["id"]), "a bad call id"
                 yield "call", block["id"], block["name"], block["input"]
             elif block["type"] == "tool_result":
+                only_text = all(part["type"] == "text" for part in block["content"])
+                assert only_text or not block["is_error"], "an image in an error"
                 yield "result", block["tool_use_id"]
             else:
                 assert block["type"] != "text" or block["text"].strip(), "an empty text block"

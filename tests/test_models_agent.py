@@ -6,7 +6,7 @@ import pytest
 from loopback import Loopback, Raw, Say
 from test_models_recorded import records
 
-from fsm_agent import Agent, Limits, ModelError, tool
+from fsm_agent import Agent, Image, Limits, ModelError, tool
 from fsm_agent.machine.setup import wire_name
 from fsm_agent.models.base import Retracted, TextDelta
 
@@ -116,6 +116,46 @@ def test_a_call_that_was_cut_off_never_runs(protocol, cut):
         run = agent_on(server, "m", protocol=protocol, tools=[lookup]).run("Go")
     (observation,) = (entry["content"] for entry in run.trace if entry["type"] == "observation")
     assert "cut off" in observation
+
+
+def refusal(message):
+    return Raw({"error": {"type": "invalid_request_error", "message": message}}, 400)
+
+
+def test_thinking_whose_prefix_has_changed_is_left_out_from_then_on():
+    def dump() -> str:
+        """So long a result brings the tool that reads excerpts, which changes the prefix."""
+        return "x" * 500_000
+
+    def claude(seen):
+        if "First thoughts" in json.dumps(seen.body):
+            return refusal("messages.1.content.0: Invalid `signature` in `thinking` block. The block is bound to...")
+        return Say(calls=[("lookup", {"key": "a"})], reasoning="Second thoughts")
+
+    with Loopback(Say(calls=[("dump", {})], reasoning="First thoughts"), claude, claude, "done") as server:
+        assert agent_on(server, "anthropic:m", tools=[dump, lookup]).run("Go").answer == "done"
+    sent = json.dumps(server.requests[-1].body)
+    assert ("First thoughts" in sent, "Second thoughts" in sent) == (False, True)
+
+
+def test_a_refusal_of_reasoning_is_tried_again_only_once():
+    refused = refusal("The encrypted content for item rs_1 could not be verified.")
+    with Loopback(Say(calls=[("lookup", {"key": "a"})], reasoning="Hmm"), refused) as server:
+        with pytest.raises(ModelError, match="encrypted"):
+            agent_on(server, "openai:m", tools=[lookup]).run("Go")
+        assert ["sealed" in json.dumps(seen.body) for seen in server.requests] == [False, True, False]
+
+
+@every_api
+def test_a_tools_image_that_is_refused_does_not_end_the_run(name):
+    def shoot() -> Image:
+        """Take a picture."""
+        return Image("data:image/png;base64,iVBORw==")
+
+    with Loopback(Say(calls=[("shoot", {})]), refusal("image exceeds 5 MB maximum"), "done") as server:
+        assert agent_on(server, name, tools=[shoot]).run("Go").answer == "done"
+    sent = json.dumps(server.requests[-1].body)
+    assert ("iVBORw" in sent, "could not be shown" in sent) == (False, True)
 
 
 @every_api

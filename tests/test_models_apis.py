@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import httpx2
+import openai
 import pytest
 from attrs import evolve
 from loopback import Loopback, Raw, Say, sse
@@ -104,6 +106,11 @@ def fragment(index, arguments, name=None, id=None):
         [fragment(0, '{"x"', "a", "1"), fragment(1, '{"y"', "b", "2"), fragment(0, ":1}"), fragment(1, ":2}")],
         [fragment(0, '{"x":1}', "a", "1"), fragment(0, '{"y":2}', "b", "2")],
         [fragment(None, {"x": 1}, "a"), fragment(None, {"y": 2}, "b")],
+        [fragment(0, '{"x":1}', "a", ""), fragment(0, '{"y":2}', "b", "")],
+        [
+            *(fragment(None, '{"x"', "a", "1"), fragment(None, '{"y"', "b", "2")),
+            *(fragment(None, ":1}", id="1"), fragment(None, ":2}", id="2")),
+        ],
         [fragment(3, '{"x"', "a", "1"), fragment(3, ":1}", "a", "1"), fragment(4, '{"y":2}', "b", "1")],
     ],
 )
@@ -163,6 +170,37 @@ def test_claude_gets_parallel_results_in_one_message_and_a_cache_mark():
     results = sent["messages"][-1]["content"]
     assert [(block["tool_use_id"], block["is_error"]) for block in results] == [("a", True), ("b", True)]
     assert sent["cache_control"] == sent["system"][0]["cache_control"] == {"type": "ephemeral"}
+
+
+@every_api
+def test_a_schema_is_sent_in_a_form_that_the_apis_take(name):
+    pair = {"type": "array", "prefixItems": [{"type": "number"}] * 2}
+    either = {"type": "object", "anyOf": [{"properties": {"at": pair}}, {"required": ["name"]}]}
+    _, sent = exchange(name, "ok", tools=(ToolSpec("a", "Find.", either), ToolSpec("b", "", {"type": "object"})))
+    offered = [each.get("function", each) for each in sent["tools"]]
+    schemas = [each.get("parameters") or each["input_schema"] for each in offered]
+    assert schemas == [{"type": "object", "properties": each} for each in ({"at": pair | {"items": {}}}, {})]
+    assert '"required":["name"]' in offered[0]["description"]
+    assert "items" not in pair
+
+
+@pytest.mark.parametrize(
+    ("host", "stand_in"),
+    [("api.deepseek.com", '"reasoning_content":""'), ("generativelanguage.googleapis.com", "skip_thought_signature")],
+)
+def test_a_host_that_demands_reasoning_gets_a_stand_in_for_another_models_call(host, stand_in):
+    sent = []
+
+    def answer(request):
+        sent.append(request.content.decode())
+        return httpx2.Response(200, json={"choices": [{"message": {"content": "ok"}}]})
+
+    offline = httpx2.AsyncClient(transport=httpx2.MockTransport(answer))
+    (model,) = resolve("m", client=openai.AsyncOpenAI(base_url=f"https://{host}", api_key="k", http_client=offline))
+    history = called(ToolCall("a", "t", "{}"))
+    asyncio.run(model.reply(Request("", history, TOOLS)))
+    assert sent[0].count(stand_in) == 1
+    assert stand_in not in json.dumps(exchange("m", "ok", history)[1], separators=",:")
 
 
 def test_mistral_gets_its_own_ids_and_no_user_message_after_a_result():
@@ -226,6 +264,7 @@ def test_signatures_in_a_chat_stream_go_back_whole():
     [
         ("m", {"choices": [{"message": {"content": None, "refusal": "No."}}]}),
         ("m", {"choices": [{"message": {"content": None}, "finish_reason": "content_filter"}]}),
+        ("m", {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}),
         ("openai:m", {"output": [{"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}]}),
         ("openai:m", {"output": [], "status": "incomplete", "incomplete_details": {"reason": "content_filter"}}),
         ("anthropic:m", {"content": [{"type": "tool_use", "id": "a", "name": "t"}], "stop_reason": "refusal"}),
@@ -260,6 +299,19 @@ def test_calls_written_as_content_are_read_and_never_shown(streamed, content, te
     assert text_of(deltas) == (text if streamed else "")
     if finish == "stop":
         assert all(call == ToolCall("", "math_sum", '{"a":"</tool_call>"}') for call in reply.calls)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_qwens_xml_form_is_read_by_the_declared_types(streamed):
+    kinds = {"code": "string", "zip": "string", "n": "integer", "on": "boolean", "tags": "array"}
+    tools = (ToolSpec("a.b", "", {"type": "object", "properties": {key: {"type": kinds[key]} for key in kinds}}),)
+    values = {"code": '  x = "1"\n', "zip": "123", "n": 5, "on": True, "tags": [1]}
+    inner = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in values.items())
+    call = f"<tool_call>\n<function=a_b>\n{inner}</function>\n</tool_call>"
+    emit = [].append if streamed else None
+    reply, _ = exchange("m", f"So. {call}\n{call}", tools=tools, emit=emit)
+    assert (reply.text, [json.loads(call.arguments) for call in reply.calls]) == ("So. ", [values, values])
+    assert exchange("m", call[:-40], tools=tools, emit=emit)[0].finish == "length"
 
 
 def test_a_call_in_content_is_not_repaired_and_needs_tools():

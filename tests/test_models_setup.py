@@ -95,7 +95,7 @@ def test_a_list_may_mix_names_and_objects_and_be_wrapped():
         ("m", {"settings": {"messages": []}}),
         ("m", {"settings": {"temperature": object()}}),
         ("m", {"headers": {"a": 1}}),
-        ("m", {"client": openai.OpenAI(api_key="k")}),
+        ("m", {"client": openai}),
         ("anthropic:m", {"client": openai.AsyncOpenAI(api_key="k")}),
     ],
 )

@@ -10,7 +10,7 @@ from fsm_agent.machine.messages import Message, ToolCall
 from fsm_agent.machine.reading import BadArguments, read_arguments, split_answer
 from fsm_agent.machine.setup import ToolSpec
 from fsm_agent.models import ModelFailure, Request, resolve
-from fsm_agent.models.base import TextDelta
+from fsm_agent.models.base import CallDelta, ReasoningDelta, Retracted, TextDelta
 
 
 def spec(name, required=(), **types):
@@ -23,6 +23,13 @@ TASK = Message("user", "Go")
 OSLO = [("search", {"q": "Oslo"})]
 
 
+def shown_by(deltas):
+    text = ""
+    for delta in deltas:
+        text = "" if isinstance(delta, Retracted) else text + getattr(delta, "text", "")
+    return text
+
+
 def read(written):
     """The reply, which must be the same if it is streamed, and be all that the stream shows."""
     deltas = []
@@ -32,11 +39,10 @@ def read(written):
         async def both():
             return [await model.reply(Request("", [TASK], TOOLS), emit) for emit in (None, deltas.append)]
 
-        whole, streamed = asyncio.run(both())
-    assert whole == streamed
-    shown = "".join(delta.text for delta in deltas if isinstance(delta, TextDelta))
-    assert shown == whole.text or not whole.calls
-    assert "INVENTED" not in shown + whole.text
+        whole, pieced = asyncio.run(both())
+    assert whole == pieced
+    assert shown_by(deltas) == whole.text
+    assert "INVENTED" not in whole.text
     return whole
 
 
@@ -71,6 +77,18 @@ def read(written):
         ("Action: search\nAction Input: Live Action: a film", [("search", {"q": "Live Action: a film"})]),
         ('Action: search\nAction Input: {"q": "x\nObservation: y"}', [("search", {"q": "x\nObservation: y"})]),
         ("Action: math_double[2.5]", [("math.double", {"n": 2.5})]),
+        ('Action: search(q="Oslo, Norway", limit=3)', [("search", {"q": "Oslo, Norway", "limit": 3})]),
+        ("Action: search\nAction Input: limit=3, q='Oslo'", [("search", {"q": "Oslo", "limit": 3})]),
+        ("Action: search[E=mc2]", [("search", {"q": "E=mc2"})]),
+        ("[Thought]: Look.\n[Action]: search\n[Action Input]: Oslo\n[Observation]: INVENTED", OSLO),
+        ("• Thought: Look.\n🔧 Action: search[Oslo]\n👀 Observation: INVENTED", OSLO),
+        ("Action: search\nAction Input: Oslo\nPAUSE\n\nIt is INVENTED.", OSLO),
+        ("Action: search\nAction Input: Oslo\nResult: INVENTED\nAnswer: INVENTED", OSLO),
+        ('Thought: Look.\n<tool_call>{"name": "search", "arguments": {"q": "Oslo"}}</tool_call> INVENTED', OSLO),
+        ("Action: search\nAction Input:\n```sql\na\nResult: b\n```\nSo INVENTED.", [("search", {"q": "a\nResult: b"})]),
+        ("Action: [search]\nAction Input: Oslo\nobservation - INVENTED", OSLO),
+        ('Action: search\n**Arguments:** {"q": "Oslo"}', OSLO),
+        ("### Thought\nLook.\n### Action\nsearch\n### Action Input\nOslo\n### Observation\nINVENTED", OSLO),
         ("Action: missing\nAction Input: {}", [("missing", {})]),
     ],
 )
@@ -94,6 +112,8 @@ def test_an_action_is_read_in_any_dress_and_nothing_made_up_is_kept(written, cal
             "Final Answer: The plan.\nAction: call Bob\nObservation: he is in",
             "The plan.\nAction: call Bob\nObservation: he is in",
         ),
+        ("**Thought**\nDone.\n**Final Answer**\n42", "42"),
+        ("Films\n## Action\nSpeed", "Films\n## Action\nSpeed"),
         ("It is 42.", "It is 42."),
         ("One Observation: it is Live Action: Heroes", "One Observation: it is Live Action: Heroes"),
         ('{"note": "the Action: search[x]"}', '{"note": "the Action: search[x]"}'),
@@ -124,6 +144,30 @@ def test_a_thought_is_streamed_as_it_is_written():
         with pytest.raises(ModelFailure):
             asyncio.run(model.reply(Request("", [TASK], TOOLS), deltas.append))
     assert "".join(delta.text for delta in deltas) == "Thought: I must look it up.\n"
+
+
+def streamed(written):
+    deltas = []
+    with Loopback(written) as server:
+        (model,) = resolve("m", base_url=server.url, protocol="text")
+        asyncio.run(model.reply(Request("", [TASK], TOOLS), deltas.append))
+    return deltas
+
+
+@pytest.mark.parametrize("label", ["\nFinal Answer: ", "\n**final answer:**\n\n", " FINAL ANSWER: "])
+def test_an_answer_is_streamed_as_it_is_written(label):
+    deltas = streamed(f"Thought: Done.{label}It is **cold** in Oslo.\nAlways.\n")
+    assert all(isinstance(delta, TextDelta) for delta in deltas)
+    assert shown_by(deltas).endswith("\nFinal Answer: It is **cold** in Oslo.\nAlways.")
+    assert max(len(delta.text) for delta in deltas if "Final Answer" not in delta.text) < 8
+
+
+def test_an_answer_is_retracted_if_an_action_follows_and_never_shown_after_one():
+    deltas = streamed(Say("Thought: Easy.\nFinal Answer: INVENTED\nAction: search[Oslo]", reasoning="Hmm"))
+    (retraction,) = (place for place, delta in enumerate(deltas) if isinstance(delta, Retracted))
+    assert "INVENTED" in shown_by(deltas[:retraction])
+    assert deltas[retraction + 1 : -1] == [ReasoningDelta("Hmm"), TextDelta("Thought: Easy.\n")]
+    assert streamed("Action: search[Oslo]\nFinal Answer: INVENTED") == [CallDelta(0, "search", '{"q":"Oslo"}')]
 
 
 def test_with_no_tools_an_action_is_only_quoted():

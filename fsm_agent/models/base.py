@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 from attrs import field, frozen
 
 from fsm_agent.machine.facts import ModelFailed, Reply
-from fsm_agent.machine.messages import Message
+from fsm_agent.machine.messages import Message, ToolCall
 from fsm_agent.machine.setup import ToolSpec
 
 
@@ -50,13 +50,23 @@ class CallDelta:
 
 @frozen
 class Retracted:
-    """The reply broke off. Discard the deltas since the last step."""
+    """The reply broke off, or what was shown of it does not count. Discard the deltas since the last step."""
 
     error: str
 
 
-Delta = TextDelta | ReasoningDelta | CallDelta
+Delta = TextDelta | ReasoningDelta | CallDelta | Retracted
 Emit = Callable[[Delta], None]
+
+
+def emit_rest(emit: Emit, reasoning: str, text: str, calls: Sequence[ToolCall]) -> None:
+    """Emit the parts of a reply that could not be streamed."""
+    if reasoning:
+        emit(ReasoningDelta(reasoning))
+    if text:
+        emit(TextDelta(text))
+    for index, call in enumerate(calls):
+        emit(CallDelta(index, call.name, call.arguments))
 
 
 class ModelFailure(Exception):

@@ -20,6 +20,15 @@ _MISTRAL = re.compile(r"(mi|dev|code|magi|mini)stral|[mp]ixtral", re.I)
 _MISTRAL_ID, _OPENAI_ID, _ANY_ID = re.compile(r"[A-Za-z0-9]{9}"), re.compile(r".{1,40}"), re.compile(r".+")
 _BRIDGE = {"role": "assistant", "content": "I have the results."}
 _ECHOED = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_DEMANDED: dict[str, dict[str, Any]] = {
+    "api.deepseek.com": {"reasoning_content": ""},
+    "generativelanguage.googleapis.com": {"tool_calls": [_UNSIGNED]},
+}
+"""These hosts refuse a past call with no reasoning. Each has a stand-in, for the calls that another model made."""
+_FAILED = ("error", "insufficient_system_resource", "network_error")
+_FILTERED = ("content_filter", "refusal", "sensitive")
+_CUT = ("length", "model_length", "max_tokens", "model_context_window_exceeded")
 
 
 class ChatModel(RemoteModel):
@@ -41,28 +50,30 @@ class ChatModel(RemoteModel):
         # Mistral's models, whoever serves them, refuse other ids, and a user's message straight after a result.
         mistral = bool(_MISTRAL.search(f"{self._model} {route.host}"))
         ids = _MISTRAL_ID if mistral else _OPENAI_ID if route.provider == OPENAI.name else _ANY_ID
-        items, previous = [], after
+        items, previous, demanded = [], after, _DEMANDED.get(route.host, {})
         for message in _with_images_moved(messages):
             if mistral and (previous, message.role) == ("tool", "user"):
                 items.append(_BRIDGE)
-            items.append(_item(message, ids, kept_for(self._owner(route), message) or {}))
+            kept = kept_for(self._owner(route), message) or {}
+            items.append(_item(message, ids, demanded | kept if message.calls else kept))
             previous = message.role
         return ("," if after else "") + to_json(items)[1:-1]
 
     def _read(self, body: Any, request: Request, route: Route) -> Reply:
         choice = body["choices"][0]
         raise_if_error(choice)
-        message, reason = choice["message"], choice.get("finish_reason")
-        if reason in ("error", "insufficient_system_resource"):
+        reason = str(choice.get("finish_reason")).partition(":")[0].lower()  # Gemini adds its grounds after a colon.
+        if reason in _FAILED:
             raise ProviderError(f"the reply ended with the reason {reason!r}.")
+        message = (choice.get("message") or {}) if reason in _FILTERED + _CUT else choice["message"]
         content, thinking = content_of(message)
-        written = unmark(content, calls=bool(request.tools))
+        written = unmark(content, request.tools)
         native = message.get("tool_calls") or ()
         text, calls = written.text, tuple(map(_call, native)) or written.calls
         finish: Literal["stop", "length", "refusal"] = "stop"
-        if message.get("refusal") or reason == "content_filter":
+        if message.get("refusal") or reason in _FILTERED:
             text, calls, finish = str(message.get("refusal") or REFUSED), (), "refusal"
-        elif reason in ("length", "model_length") or (written.cut and not native):
+        elif reason in _CUT or (written.cut and not native):
             finish = "length"
         kept = {name: message[name] for name in _ECHOED if message.get(name)}
         if "reasoning" in kept and kept.keys() & {"reasoning_content", "reasoning_details"}:
@@ -81,7 +92,7 @@ class ChatModel(RemoteModel):
         )
 
     def _assembler(self, request: Request, emit: Emit) -> ChatAssembler:
-        return ChatAssembler(emit, tools=bool(request.tools))
+        return ChatAssembler(emit, request.tools)
 
 
 def declare_functions(tools: Tools) -> list[dict[str, Any]]:

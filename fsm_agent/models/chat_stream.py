@@ -1,12 +1,15 @@
 """A Chat Completions stream, put together again."""
 
+import json
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 from attrs import define, field
 
 from fsm_agent.machine.messages import to_json
 from fsm_agent.models.base import CallDelta, Emit, ReasoningDelta, TextDelta
+from fsm_agent.models.encoding import Tools
 from fsm_agent.models.failures import raise_if_error
 from fsm_agent.models.markup import Unmarker
 from fsm_agent.models.transport import DONE
@@ -17,12 +20,12 @@ def content_of(message: dict[str, Any]) -> tuple[str, str]:
     content = message.get("content") or ""
     if isinstance(content, str):
         return content, ""
-    thinking = [inner for part in content if part.get("type") == "thinking" for inner in part["thinking"]]
-    return _text_in(content), _text_in(thinking)
+    thinking = (_text_in(part["thinking"]) for part in content if part.get("type") == "thinking")
+    return _text_in(content), "".join(thinking)
 
 
-def _text_in(parts: list[dict[str, Any]]) -> str:
-    return "".join(part["text"] for part in parts if part.get("type") == "text")
+def _text_in(parts: str | list[dict[str, Any]]) -> str:
+    return parts if isinstance(parts, str) else "".join(part["text"] for part in parts if part.get("type") == "text")
 
 
 def reasoning_of(message: dict[str, Any]) -> str:
@@ -37,19 +40,31 @@ class _Call:
     arguments: list[str] = field(factory=list)
     extra_content: Any = None
 
+    def is_followed_by(self, call_id: str, name: str, arguments: str) -> bool:
+        """Whether a fragment under this call's index begins another. Some servers number all their calls alike."""
+        if not (name and self.name):
+            return False
+        if call_id not in ("", self.id):
+            return True
+        written = "".join(self.arguments)
+        with suppress(ValueError):
+            json.loads(written)
+            return name != self.name or arguments not in ("", written)
+        return False
+
     def whole(self) -> dict[str, Any]:
         function = {"name": self.name, "arguments": "".join(self.arguments)}
         return {"id": self.id, "function": function, "extra_content": self.extra_content}
 
 
 class ChatAssembler:
-    def __init__(self, emit: Emit, *, tools: bool) -> None:
+    def __init__(self, emit: Emit, tools: Tools) -> None:
         self._emit = emit
-        self._content = Unmarker(emit, calls=tools)
+        self._content = Unmarker(emit, tools)
         self._pieces: defaultdict[str, list[str]] = defaultdict(list)
         self._details: list[dict[str, Any]] = []
         self._calls: list[_Call] = []
-        self._by_index: dict[int | None, _Call] = {}
+        self._by_index: dict[int | str | None, _Call] = {}
         self._head: dict[str, Any] = {}
         self._extra_content: Any = None
         self._reason: str | None = None
@@ -73,7 +88,7 @@ class ChatAssembler:
             return None
         self._content.finish(emit_calls=not self._calls)
         message: dict[str, Any] = {name: "".join(pieces) for name, pieces in self._pieces.items()}
-        thinking = [{"type": "text", "text": message.pop("thinking", "")}]
+        thinking = message.pop("thinking", "")
         message |= {
             "content": [{"type": "thinking", "thinking": thinking}, {"type": "text", "text": self._content.content}],
             "tool_calls": [call.whole() for call in self._calls],
@@ -113,15 +128,15 @@ class ChatAssembler:
 
     def _add_call(self, fragment: dict[str, Any]) -> None:
         function, index, call_id = fragment.get("function") or {}, fragment.get("index"), fragment.get("id") or ""
-        name, call = function.get("name") or "", self._by_index.get(index)
-        # Some servers send each call whole, all under one index or under none.
-        if call is None or (name and call.name and (call_id not in ("", call.id) or (index is None and not call_id))):
-            call = self._by_index[index] = _Call(len(self._calls))
+        name, arguments = function.get("name") or "", function.get("arguments") or ""
+        piece = arguments if isinstance(arguments, str) else to_json(arguments)
+        call = self._by_index.get(call_id if index is None and call_id in self._by_index else index)
+        if call is None or (name and index is None and not call_id) or call.is_followed_by(call_id, name, piece):
+            call = self._by_index[index] = self._by_index[call_id or index] = _Call(len(self._calls))
             self._calls.append(call)
         call.id = call.id or call_id
         call.name += "" if name == call.name else name
         call.extra_content = fragment.get("extra_content") or call.extra_content
-        arguments = function.get("arguments") or ""
-        call.arguments.append(piece := arguments if isinstance(arguments, str) else to_json(arguments))
+        call.arguments.append(piece)
         if name or piece:
             self._emit(CallDelta(call.place, call.name, piece))

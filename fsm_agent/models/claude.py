@@ -93,7 +93,8 @@ def _blocks(message: Message, owner: str) -> Iterator[dict[str, Any]]:
         yield from _content(message)
     elif message.role == "tool":
         result = {"type": "tool_result", "tool_use_id": fitting_id(message.call_id, _ID)}
-        yield result | {"content": _content(message) or [_EMPTY], "is_error": message.failed}
+        # A result that is marked as an error may hold only text.
+        yield result | {"content": _content(message) or [_EMPTY], "is_error": message.failed and not message.images}
     else:
         for kind, block, value in refilled(kept_for(owner, message) or (), message):
             if kind == "call":

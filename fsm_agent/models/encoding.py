@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from fsm_agent.machine.messages import Message, to_json
 from fsm_agent.machine.reading import BadArguments, read_arguments
@@ -15,6 +15,9 @@ from fsm_agent.machine.setup import ToolSpec
 
 T = TypeVar("T")
 Tools = tuple[ToolSpec, ...]
+
+_BRANCHES = ("anyOf", "oneOf", "allOf")
+_DATA = ("const", "default", "enum", "examples")
 
 
 @frozen(eq=False)
@@ -38,6 +41,29 @@ def _rendered(render: Callable[[Tools], object], key: _Same) -> object:
 def once_for(tools: Tools, render: Callable[[Tools], T]) -> T:
     """`render(tools)`, kept for all the runs that have this tuple."""
     return cast(T, _rendered(render, _Same(tools)))
+
+
+def portable(tool: ToolSpec) -> ToolSpec:
+    """The tool with a schema that the APIs take. Calls are still checked against the whole one."""
+    schema, description = _with_items(tool.parameters), tool.description
+    schema.setdefault("properties", {})
+    if rules := {key: schema.pop(key) for key in (*_BRANCHES, "enum", "not") if key in schema}:
+        description += f"\n\nThe arguments must also fit this schema: {to_json(rules)}"
+        for branch in (branch for key in _BRANCHES for branch in rules.get(key, ()) if isinstance(branch, dict)):
+            schema["properties"] = branch.get("properties", {}) | schema["properties"]
+    return evolve(tool, description=description, parameters=schema)
+
+
+def _with_items(schema: Any) -> Any:
+    """A copy in which every array has `items`, as OpenAI demands. A tuple's schema has none."""
+    if isinstance(schema, list):
+        return [_with_items(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = {key: value if key in _DATA else _with_items(value) for key, value in schema.items()}
+    if (kind := copy.get("type")) == "array" or (isinstance(kind, list) and "array" in kind):
+        copy.setdefault("items", {})
+    return copy
 
 
 def arguments_object(arguments: str) -> dict[str, Any]:

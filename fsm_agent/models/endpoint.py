@@ -59,13 +59,15 @@ class Endpoint:
             raise UsageError("headers must map names to strings.")
         if self.client is None:
             return
-        if not (
-            inspect.iscoroutinefunction(getattr(self.client, "post", None)) and made_by(self.client, self.provider)
-        ):
+        if not (hasattr(self.client, "post") and made_by(self.client, self.provider)):
             wanted = f"{self.provider.name}.{self.provider.client_class}"
-            raise UsageError(f"client must be an {wanted}, not {type(self.client).__name__}.")
+            raise UsageError(f"client must be a client such as {wanted}, not {type(self.client).__name__}.")
         if self.base_url is not None or self.api_key is not None:
             raise UsageError("A client has its own base_url and api_key. Set them there, or pass no client.")
+
+    @property
+    def blocking(self) -> bool:
+        return self.client is not None and not inspect.iscoroutinefunction(self.client.post)
 
     def route(self, path: str) -> Route:
         """Read the environment now, so that a key which is set or mended later counts."""
@@ -97,7 +99,9 @@ class Endpoint:
         # The SDKs merge headers by name, so each name must have one spelling.
         headers = {"authorization": f"{scheme} {key}"} if key else {}
         headers |= {name.lower(): value for name, value in self.headers.items()}
-        url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}{path}"
+        # People write one base_url for all the APIs, with its /v1, or paste the whole address.
+        root = parts.path.rstrip("/").removesuffix(path).removesuffix("/v1" if path.startswith("/v1/") else "")
+        url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{root}{path}"
         return Route(f"{url}?{parts.query}" if parts.query else url, host, label, headers, trusted, (key, *secrets))
 
 

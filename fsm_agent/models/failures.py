@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from fsm_agent.machine.messages import to_json, valid_text
 from fsm_agent.models.base import ModelFailure
@@ -18,10 +19,15 @@ MAX_ERROR_CHARS = 1_000
 _OVERFLOW = re.compile(
     r"context[_ ](length|window|size)[_ ](has been )?exceeded|maximum (context|prompt) length"
     r"|exceed\w*[_ ][\w' ]{0,30}context|(prompt|input)[_ ](is )?too[_ ]long|reduce the length of the messages"
-    r"|input token count.{0,30} exceeds|too large for model|longer than the (maximum )?model",
+    r"|input token count.{0,30} exceeds|too large for model|longer than the (maximum )?model"
+    r"|context (window|length) (exceeds|of only)|greater than the context|exceeded model token limit"
+    r"|prompt exceeds max|`max_new_tokens` must be <=|too many (input )?tokens:",
     re.I,
 )
-_LASTING = re.compile(r"invalid_(request|prompt|api_key)|authentication|permission|not_found|billing", re.I)
+_LASTING = re.compile(
+    r"invalid|authentication|permission|not_found|billing|policy|content_filter|image|residency", re.I
+)
+_SPENT = re.compile(r"insufficient_quota|spend_limit_reached")
 _MARKUP = re.compile(r"<(script|style)\b.*?(</\1>|\Z)|<[^<>]*>", re.I | re.DOTALL)
 
 
@@ -37,12 +43,14 @@ class ProviderError(Exception):
         message = said if isinstance(said, str) else to_json(said)
         if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
             message += f": {metadata['raw']}"  # OpenRouter keeps the words of the provider behind it here.
-        kind = f"{error.get('type')} {error.get('code')}"
+        kind = " ".join(str(error.get(name)) for name in ("type", "code", "details"))
         status = self.status if self.status >= 300 else _status_in(error)
         overflow = status == 413 or (status != 429 and bool(_OVERFLOW.search(f"{kind} {message}")))
         transient = not overflow and self._transient(status, kind)
         if status == 401 and not route.trusted and not any(route.secrets):
             message += " (No key was sent: pass api_key. A key in the environment is not sent to a base_url.)"
+        elif status == 404 and not route.trusted:
+            message += f" (The request went to {urlsplit(route.url).path}.)"
         heading = f"answered {self.status}" if self.status >= 300 else "failed"
         return ModelFailure(
             worded(route, f"{heading}: {message}"),
@@ -54,7 +62,7 @@ class ProviderError(Exception):
     def _transient(self, status: int | None, kind: str) -> bool:
         if (advice := self.headers.get("x-should-retry")) in ("true", "false"):
             return advice == "true"
-        if "insufficient_quota" in kind:
+        if _SPENT.search(kind):
             return False
         if "tool_use_failed" in kind:  # Groq refused the model's own call, and the next may be right.
             return True

@@ -59,7 +59,7 @@ class LocalModel:
             raise ModelFailure(f"{self.name} reads text only, and the conversation has an image.")
         system = [{"role": "system", "content": request.system}] if request.system else []
         loop = asyncio.get_running_loop()
-        stream = Unmarker(emit, calls=bool(request.tools)) if emit else None
+        stream = Unmarker(emit, request.tools) if emit else None
         abandoned = threading.Event()
 
         def pass_on(piece: str) -> None:
@@ -82,7 +82,7 @@ class LocalModel:
             abandoned.set()
         if stream:
             stream.finish()
-        said = unmark(written.text, calls=bool(request.tools))
+        said = unmark(written.text, request.tools)
         return Reply(
             said.text,
             said.calls,

@@ -6,15 +6,18 @@ import re
 from attrs import frozen
 
 from fsm_agent.machine.messages import ToolCall
-from fsm_agent.models.base import CallDelta, Emit, ReasoningDelta, TextDelta
-from fsm_agent.models.encoding import arguments_text
+from fsm_agent.models.base import Emit, ReasoningDelta, TextDelta, emit_rest
+from fsm_agent.models.encoding import Tools, arguments_text, once_for
+from fsm_agent.models.react_actions import Toolbox, takes_text, typed
 
 THINK, END_THINK = "<think>", "</think>"
 CALL, END_CALL = "<tool_call>", "</tool_call>"
 
 # Within a line and with no JSON after it, the tag is only being talked about.
-_CALL = re.compile(rf"(?:^{CALL}|{CALL}(?=\s*(?:[{{\[]|```|\Z)))\s*(?:```\w*\s*)?", re.MULTILINE)
+_CALL = re.compile(rf"(?:^{CALL}|{CALL}(?=\s*(?:[{{\[]|```|<function=|\Z)))\s*(?:```\w*\s*)?", re.MULTILINE)
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']+)|<function=([^>]+)""")
+_XML_CALL = re.compile(r"<function=([^>]+)>((?:\s*<parameter=[^>]+>(?>.*?</parameter>))*)\s*</function>", re.DOTALL)
+_XML_PARAMETER = re.compile(r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -28,18 +31,18 @@ class Unmarked:
     cut: bool = False
 
 
-def unmark(content: str, *, calls: bool) -> Unmarked:
+def unmark(content: str, tools: Tools) -> Unmarked:
     """Take the tags out. Text after the first call is dropped: it was written without the call's result."""
     reasoning = ""
     if content.lstrip().startswith(THINK):
         reasoning, _, content = content.lstrip().removeprefix(THINK).partition(END_THINK)
         content = content.lstrip()
-    if not (calls and CALL in content and (tag := _CALL.search(content))):
+    if not (tools and CALL in content and (tag := _CALL.search(content))):
         return Unmarked(content, reasoning)
     text, found, cut = content[: tag.start()], [], False
     while tag:
         try:
-            value, end = _DECODER.raw_decode(content, tag.end())
+            value, end = _read_xml(content, tag.end(), tools) or _DECODER.raw_decode(content, tag.end())
             found += [_call(each) for each in (value if isinstance(value, list) else [value])]
         except (ValueError, LookupError, TypeError, RecursionError):
             written, closed, _ = content[tag.end() :].partition(END_CALL)
@@ -51,6 +54,19 @@ def unmark(content: str, *, calls: bool) -> Unmarked:
     return Unmarked(text, reasoning, tuple(found), cut)
 
 
+def _read_xml(content: str, start: int, tools: Tools) -> tuple[dict[str, object], int] | None:
+    """Qwen's form, in which only the schema tells a string from JSON."""
+    if not (call := _XML_CALL.match(content, start)):
+        return None
+    tool = once_for(tools, Toolbox.of).find(call[1])
+    schemas = tool.parameters.get("properties") or {} if tool else {}
+    arguments = {
+        name: text if takes_text(schemas.get(name)) else typed(text, schemas[name])
+        for name, text in _XML_PARAMETER.findall(call[2])
+    }
+    return {"name": call[1], "arguments": arguments}, call.end()
+
+
 def _call(value: dict[str, object]) -> ToolCall:
     return ToolCall("", str(value["name"]), arguments_text(value.get("arguments", value.get("parameters"))))
 
@@ -58,8 +74,8 @@ def _call(value: dict[str, object]) -> ToolCall:
 class Unmarker:
     """`unmark` for a stream: emits what is sure to be reasoning or text, and the rest at the end."""
 
-    def __init__(self, emit: Emit, *, calls: bool) -> None:
-        self._emit, self._calls = emit, calls
+    def __init__(self, emit: Emit, tools: Tools) -> None:
+        self._emit, self._tools = emit, tools
         self._pieces: list[str] = []
         self._held = ""
         self._stage = self._start
@@ -75,11 +91,9 @@ class Unmarker:
         self._stage()
 
     def finish(self, *, emit_calls: bool = True) -> None:
-        whole = unmark(self.content, calls=self._calls)
-        self._send_reasoning(whole.reasoning[self._reasoning_sent :])
-        self._send_text(whole.text[self._text_sent :])
-        for index, call in enumerate(whole.calls if emit_calls else ()):
-            self._emit(CallDelta(index, call.name, call.arguments))
+        whole = unmark(self.content, self._tools)
+        reasoning, text = whole.reasoning[self._reasoning_sent :], whole.text[self._text_sent :]
+        emit_rest(self._emit, reasoning, text, whole.calls if emit_calls else ())
 
     def _start(self) -> None:
         start = self._held.lstrip()
@@ -103,7 +117,7 @@ class Unmarker:
             self._stage()
 
     def _text(self) -> None:
-        if self._calls:
+        if self._tools:
             self._send_text(self._release(CALL))
         else:
             self._send_text(self._held)

@@ -13,17 +13,23 @@ from fsm_agent.machine.setup import ToolSpec, wire_name
 from fsm_agent.models.encoding import Tools
 
 _NAMES = r"thought|action[ _]?input|action|observation|final[ _]answer"
-_DRESS = r"[ \t>#*_`-]{0,12}(?:\d{1,2}[.)] [*_]{0,3})?"
+_DRESS = r"(?:[^\w\n\"'{]|_){0,12}(?:\d{1,2}[.)] [*_]{0,3})?"
 _NUMBER = r"(?: ?#?\d{1,4})?"
-_COLON = r"[*_` ]{0,4}[:：](?:[*_`]{1,3}(?=\s|$))?"
+_COLON = r"[\]*_` ]{0,4}[:：](?:[*_`]{1,3}(?=\s|$))?"
 # A model that writes its whole step on one line still capitalises the labels.
 LABEL = re.compile(
     rf"^{_DRESS}(?i:({_NAMES})){_NUMBER}{_COLON}"
     rf"|(?<=[ \t])\*{{0,2}}(Action Input|Action|Observation|Final Answer|FINAL ANSWER){_NUMBER}{_COLON}",
     re.MULTILINE,
 )
-_TOOL = re.compile(r"[\s*`'\"]*([^\s\[({*`'\",]+)[*`'\"]*[ \t]*")
+_TOOL = re.compile(r"[\s\[*`'\"]*([^\s\[\]({*`'\",]+)[\]*`'\"]*[ \t]*")
+_INPUT = re.compile(rf"\s*\n{_DRESS}(?:(?:tool )?input|arguments|args|parameters){_COLON}", re.I)
 _FENCE = re.compile(r"\s*(?:```[\w-]*\s*|`)?")
+_FENCED = re.compile(r"\s*(?:```[\w-]*\r?\n(.*?)```|`+([^`]+)`+)(?=[ \t\r]*$)", re.DOTALL | re.MULTILINE)
+_SEQUEL = re.compile(
+    r"\n[ \t*]*(?:(?:Answer|Result|Tool (?:Result|Output))\**:|PAUSE\b|(?i:<observation>|observation\** [-=]))"
+)
+_KEYWORD = re.compile(r"""(\w+) ?= ?("(?:[^"\\]|\\.)*"|'[^']*'|\[[^\]]*\]|[^,=]*)(?:\s*,\s*|$)""")
 _NO_TOOL = {"none", "n/a", "null", "no", "nothing"}
 FINISH = {"finish", "final_answer", "finalanswer", "final answer"}
 _DECODER = json.JSONDecoder(strict=False)
@@ -74,10 +80,12 @@ def read_action(text: str, start: int, toolbox: Toolbox) -> Action | None:
     name, at = word[1].rstrip(".:"), word.end()
     if name.casefold() in _NO_TOOL and not toolbox.find(name):
         return None
+    if plain := _INPUT.match(text, at):
+        return _input(name, text, plain.end())
     following = LABEL.search(text, at)
     stop = following.start() if following else len(text)
     if following and kind_of(following) == "actioninput" and text[at : at + 1] != "[":
-        line = text[word.start(1) : stop].strip().strip("*`'\"")
+        line = text[word.start(1) : stop].strip().strip("]*`'\"")
         whole_line = toolbox.find(line) or line.casefold() in FINISH
         return _input(line if whole_line else name, text, following.end())
     if text[at : at + 1] in ("[", "("):
@@ -101,11 +109,12 @@ def _json_at(text: str, start: int) -> tuple[Any, int] | None:
 def _input(name: str, text: str, start: int) -> Action:
     if (blob := _json_at(text, start)) and not text[blob[1] :].lstrip(" ,").startswith("{"):
         return Action(name, text[text.index("{", start) : blob[1]], blob[1])
+    if fenced := _FENCED.match(text, start):
+        return Action(name, fenced[1] or fenced[2] or "", fenced.end())
     end = next((label.start() for label in LABEL.finditer(text, start) if label[2] != "Action"), len(text))
-    value = text[start:end].strip()
-    if fenced := re.fullmatch(r"```[\w-]*\n(.*)```|`+([^`]*)`+", value, re.DOTALL):
-        value = fenced[1] or fenced[2] or ""
-    return Action(name, value.removesuffix("\n```"), end)
+    if name.casefold() not in FINISH and (sequel := _SEQUEL.search(text, start, end)):
+        end = sequel.start()  # A made-up result, under a label of the model's own.
+    return Action(name, text[start:end].strip().removesuffix("\n```"), end)
 
 
 def read_bracketed(name: str, text: str, start: int) -> Action:
@@ -135,26 +144,26 @@ def arguments_for(value: str, tool: ToolSpec | None) -> str:
     with suppress(BadArguments):
         if arguments := read_arguments(value):
             return to_json(arguments)
-    if (keyword := re.fullmatch(r"""(\w+) ?= ?("[^"]*"|'[^']*'|[^,=]*)""", value)) and keyword[1] in properties:
-        name, value = keyword[1], keyword[2]
-    return to_json({name: _typed(value, properties.get(name))})
+    if value.partition("=")[0].strip() in properties and "=" in value and not _KEYWORD.sub("", value):
+        return to_json({key: typed(text, properties.get(key)) for key, text in _KEYWORD.findall(value)})
+    return to_json({name: typed(value, properties.get(name))})
 
 
-def _typed(value: str, schema: Any) -> Any:
+def typed(value: str, schema: Any) -> Any:
     if re.fullmatch(r"'[^']*'", value):
         return value[1:-1]
     try:
         parsed = read_json(value)
     except ValueError:
-        return value
-    return parsed if isinstance(parsed, str) or not _takes_text(schema) else value
+        return value == "True" if value in ("True", "False") and not takes_text(schema) else value
+    return parsed if isinstance(parsed, str) or not takes_text(schema) else value
 
 
-def _takes_text(schema: Any) -> bool:
+def takes_text(schema: Any) -> bool:
     if not isinstance(schema, dict):
         return True
     if options := schema.get("anyOf") or schema.get("oneOf"):
-        return any(map(_takes_text, options))
+        return any(map(takes_text, options))
     if "enum" in schema:
         return any(isinstance(option, str) for option in schema["enum"])
     return "string" in schema.get("type", () if "$ref" in schema else "string")

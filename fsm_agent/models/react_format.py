@@ -9,8 +9,8 @@ from fsm_agent.machine.messages import Message, ToolCall
 from fsm_agent.machine.reading import as_thought, read_json, split_answer
 from fsm_agent.models.react_actions import FINISH, LABEL, Toolbox, arguments_for, kind_of, read_action, read_bracketed
 
-ANSWER = "Final Answer: "
 BARE_FINISH = re.compile(r"^[ \t*`]*finish\[", re.I | re.MULTILINE)
+_HEADING = re.compile(r"^[#*]+ ?(thought|action input|action|observation|final answer)\**(?=[ \r]*$)", re.I | re.M)
 
 
 @frozen
@@ -28,6 +28,8 @@ def read_turn(text: str, toolbox: Toolbox) -> Turn:
         with suppress(ValueError):
             read_json(text)
             return Turn(text)  # A typed answer, in which a label is data.
+    if _HEADING.match(text.lstrip()):  # Further down an answer, such a heading is its own.
+        text = _HEADING.sub(r"\1:", text)
     labels = _labels(text, toolbox)
     lead = text[: labels[0].start()] if labels else text
     calls: list[ToolCall] = []
@@ -65,7 +67,12 @@ def read_turn(text: str, toolbox: Toolbox) -> Turn:
         labelled = LABEL.match(text.lstrip()) and split_answer(text)[1] == text.strip()
         return Turn(_thought(text) if labelled else text)
     said = text[answer:] if isinstance(answer, int) else answer
-    return Turn(lead + ("\n" if lead and not lead.endswith("\n") else "") + ANSWER + said.strip())
+    return Turn(lead + answer_label(lead) + said.strip())
+
+
+def answer_label(lead: str) -> str:
+    """What goes between the text before an answer and the answer."""
+    return ("\n" if lead and not lead.endswith("\n") else "") + "Final Answer: "
 
 
 def _labels(text: str, toolbox: Toolbox) -> list[re.Match[str]]:

@@ -2,19 +2,20 @@
 
 import json
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Protocol
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from fsm_agent.errors import UsageError
 from fsm_agent.machine.facts import Reply
 from fsm_agent.machine.messages import Message, to_json
 from fsm_agent.models import transport
-from fsm_agent.models.base import CallDelta, Emit, ReasoningDelta, Request, TextDelta
+from fsm_agent.models.base import Emit, ModelFailure, Request, emit_rest
 from fsm_agent.models.clients import Provider
-from fsm_agent.models.encoding import Tools, once_for
+from fsm_agent.models.encoding import Tools, once_for, portable
 from fsm_agent.models.endpoint import Endpoint, Route
 from fsm_agent.models.failures import ProviderError
 
@@ -22,6 +23,9 @@ REFUSED = "The model declined to answer."
 GO_ON = Message("user", "Go on.")
 _RESERVED = ("model", "messages", "input", "system", "instructions", "tools", "stream")
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls")
+_BAD_REASONING = re.compile(r"invalid `?signature|(invalid|corrupted) thought.signature|encrypted.content", re.I)
+_BAD_IMAGE = re.compile(r"(?<![a-z])image", re.I)
+_IMAGE_REFUSED = "\n[An image in this result could not be shown to you.]"
 
 
 class Assembler(Protocol):
@@ -50,7 +54,7 @@ class RemoteModel(ABC):
     """A model behind an HTTP API.
 
     `settings` are fields of the request's body, such as `temperature`; None takes a default field off. `client` is
-    an async client of the provider's SDK, to use instead of the shared one. `timeout` is the longest silence in
+    a client of the provider's SDK, to use instead of the shared one. `timeout` is the longest silence in
     seconds.
     """
 
@@ -93,34 +97,40 @@ class RemoteModel(ABC):
 
     async def reply(self, request: Request, emit: Emit | None = None) -> Reply:
         route = self._endpoint.route(self.path)
-        content, streamed = self._content(request, route, emit is not None), False
-        body: Any = None
-        try:
-            response = await transport.post(self._endpoint, route, content, self._timeout, emit is not None)
-            try:
-                if emit and (streamed := transport.is_stream(response)):
-                    assembler = self._assembler(request, emit)
-                    await transport.read_events(route, response, assembler.take)
-                    if (body := assembler.body()) is None:
-                        raise ProviderError("the stream ended before the reply did.")
-                else:
-                    body = await transport.read_body(route, response)
-                reply = self._read(body, request, route)
-            except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
-                seen = repr(error) if body is None else to_json(body)
-                raise ProviderError(f"the reply is not one of {self.path}. Is base_url right? {seen}") from None
-            finally:
-                await response.aclose()
-        except ProviderError as error:
-            raise error.explained(route) from None
-        if emit and not streamed:
-            _emit_whole(reply, emit)
-        return reply
-
-    def _content(self, request: Request, route: Route, stream: bool) -> bytes:
         history = request.memo.get((self, route.host))
         if history is None:
             history = request.memo[self, route.host] = _History()
+        content = self._content(request, route, history, emit is not None)
+        try:
+            return await self._ask(request, route, content, emit)
+        except ProviderError as error:
+            failure = error.explained(route)
+        if not (failure.fact.transient or failure.fact.overflow):
+            said = str(failure).removeprefix(route.host)
+            rest = _without_refused(request.messages, said)
+            if rest and (mended := self._encode(rest, None, route).encode()) != history.encoded:
+                history.encoded = bytearray(mended)
+                raise ModelFailure(str(failure), transient=True, retry_after=0)
+        raise failure
+
+    async def _ask(self, request: Request, route: Route, content: bytes, emit: Emit | None) -> Reply:
+        assembler = self._assembler(request, emit) if emit else None
+        take = assembler.take if assembler else None
+        response = await transport.post(self._endpoint, route, content, self._timeout, emit is not None)
+        body = None
+        try:
+            whole = body = await transport.read(self._endpoint, route, response, take)
+            if assembler and whole is None and (body := assembler.body()) is None:
+                raise ProviderError("the stream ended before the reply did.")
+            reply = self._read(body, request, route)
+        except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+            seen = repr(error) if body is None else to_json(body)
+            raise ProviderError(f"the reply is not one of {self.path}. Is base_url right? {seen}") from None
+        if emit and whole is not None:
+            emit_rest(emit, reply.reasoning, reply.text, reply.calls)
+        return reply
+
+    def _content(self, request: Request, route: Route, history: _History, stream: bool) -> bytes:
         if history.system != request.system:
             history.system, history.opening = request.system, self._opening(request.system).encode()
         messages, tail = request.messages, request.tail
@@ -157,7 +167,7 @@ class RemoteModel(ABC):
 
     @classmethod
     def _tools(cls, tools: Tools) -> bytes:
-        return f',"tools":{to_json(cls._declare(tools))}'.encode()
+        return f',"tools":{to_json(cls._declare(tuple(map(portable, tools))))}'.encode()
 
     @staticmethod
     @abstractmethod
@@ -190,10 +200,19 @@ def _checked(settings: Mapping[str, Any]) -> dict[str, Any]:
     return copy
 
 
-def _emit_whole(reply: Reply, emit: Emit) -> None:
-    if reply.reasoning:
-        emit(ReasoningDelta(reply.reasoning))
-    if reply.text:
-        emit(TextDelta(reply.text))
-    for index, call in enumerate(reply.calls):
-        emit(CallDelta(index, call.name, call.arguments))
+def _without_refused(messages: Sequence[Message], error: str) -> list[Message]:
+    """The messages less the part that the error refuses, or none if the run cannot do without that part.
+
+    Claude's thinking is signed with all that came before it, so a compaction or a new tool voids it. OpenAI's is
+    sealed for one account. Either, or a tool's image that the model cannot take, would fail every later request.
+    """
+    if _BAD_IMAGE.search(error) and any(message.role == "tool" and message.images for message in messages):
+        messages = [
+            evolve(each, content=each.content + _IMAGE_REFUSED, images=())
+            if each.role == "tool" and each.images
+            else each
+            for each in messages
+        ]
+    elif not _BAD_REASONING.search(error):
+        return []
+    return [evolve(message, opaque=None) for message in messages]

@@ -51,7 +51,7 @@ class ResponsesModel(RemoteModel):
         if body.get("status") in ("failed", "cancelled", "queued", "in_progress"):
             raise ProviderError(f"the response has the status {body['status']!r}.")
         output = body["output"]
-        parts = [part for item in output if item["type"] == "message" for part in item["content"]]
+        parts = [part for item in output if item["type"] == "message" for part in item.get("content") or ()]
         text, calls = _joined(parts, "text"), tuple(_call(item) for item in output if item["type"] == "function_call")
         finish: Literal["stop", "length", "refusal"] = "length" if body.get("status") == "incomplete" else "stop"
         refusal = _joined(parts, "refusal")
@@ -88,7 +88,7 @@ class ResponsesModel(RemoteModel):
         for item in output:
             fields = {name: item[name] for name in names if item.get(name)}
             if item["type"] == "message":
-                layout.append({"text": len(_joined(item["content"], "text")), "item": fields})
+                layout.append({"text": len(_joined(item.get("content") or (), "text")), "item": fields})
             elif item["type"] == "function_call":
                 layout.append({"call": True, "item": fields})
             elif item in reasoning:

@@ -1,5 +1,6 @@
 """Tool use in plain text, for models that have no tool API."""
 
+import re
 from collections.abc import Sequence
 
 from attrs import define, evolve, field
@@ -7,11 +8,12 @@ from attrs import define, evolve, field
 from fsm_agent.errors import UsageError
 from fsm_agent.machine.facts import Reply
 from fsm_agent.machine.messages import Message
-from fsm_agent.models.base import CallDelta, Delta, Emit, Model, ReasoningDelta, Request, TextDelta
+from fsm_agent.models.base import Delta, Emit, Model, ReasoningDelta, Request, Retracted, TextDelta, emit_rest
 from fsm_agent.models.encoding import once_for
 from fsm_agent.models.local import LocalModel
+from fsm_agent.models.markup import unmark
 from fsm_agent.models.react_actions import LABEL, Toolbox, kind_of
-from fsm_agent.models.react_format import BARE_FINISH, read_turn, write_turn
+from fsm_agent.models.react_format import BARE_FINISH, Turn, answer_label, read_turn, write_turn
 
 TEXT_PROMPT = """\
 You have these tools:
@@ -68,6 +70,8 @@ class TextProtocol:
         gate = _Gate(emit) if emit else None
         reply = await self.model.reply(self._as_text(request, toolbox), gate.take if gate else None)
         turn = read_turn(reply.text, toolbox)
+        if not turn.calls and (tagged := unmark(reply.text, request.tools)).calls:
+            turn = Turn(tagged.text, tagged.calls)  # A model that was trained on tags falls back to them.
         # With no tools on offer, as when a summary is asked for, actions and observations are only being quoted.
         quoted = not request.tools and (turn.calls or turn.whole)
         if reply.finish != "refusal" and not reply.calls and not quoted:
@@ -110,46 +114,63 @@ def _render(last: Message | None, messages: Sequence[Message]) -> tuple[list[Mes
 
 _LABEL_WORDS = ("action input", "action_input", "observation", "final answer", "final_answer", "finish")
 _LONGEST_LABEL = 48
+_AROUND_LABEL = re.compile(r"^[\W\d_]+|[\W\d_]+$")
+_PAST_LABEL = re.compile(r"[\s*_`]*[^\s*_`]")
 
 
 class _Gate:
-    """Lets a thought through as it is written. From the first other label on, only the finished reply tells."""
+    """Lets the thought and then the answer through as they are written.
+
+    From any other label on, only the finished reply tells. If that is not what was shown, it takes its place.
+    """
 
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
-        self._text = ""
-        self._sent = 0
-        self._shut = False
+        self._text = self._shown = ""
+        self._read = 0
+        self._answering = self._shut = False
 
     def take(self, delta: Delta) -> None:
         if isinstance(delta, ReasoningDelta):
             self._emit(delta)
         elif isinstance(delta, TextDelta) and not self._shut:
             self._text += delta.text
-            labels = (label.start() for label in LABEL.finditer(self._text, self._sent) if kind_of(label) != "thought")
-            end = next(labels, None)
-            if end is None and (finish := BARE_FINISH.search(self._text, self._sent)):
-                end = finish.start()
-            self._shut = end is not None
-            self._send(self._text[self._sent : self._undecided() if end is None else end])
+            if not (self._answering and delta.text.isspace()):  # An answer's last spaces are held back anyway.
+                self._advance()
 
     def finish(self, reply: Reply) -> None:
-        if reply.text.startswith(self._text[: self._sent]):
-            self._send(reply.text[self._sent :])
-        for index, call in enumerate(reply.calls):
-            self._emit(CallDelta(index, call.name, call.arguments))
+        if reply.text.startswith(self._shown):
+            emit_rest(self._emit, "", reply.text[len(self._shown) :], reply.calls)
+        else:
+            self._emit(Retracted("An action followed the answer." if reply.calls else "The reply was read anew."))
+            emit_rest(self._emit, reply.reasoning, reply.text, reply.calls)
+
+    def _advance(self) -> None:
+        text = self._text
+        label = next((each for each in LABEL.finditer(text, self._read) if kind_of(each) != "thought"), None)
+        stop = label or BARE_FINISH.search(text, self._read)
+        piece = text[self._read : stop.start() if stop else self._undecided()]
+        piece = piece.rstrip() if self._answering else piece
+        self._read += len(piece)
+        self._show(piece)
+        if not label or self._answering or kind_of(label) != "finalanswer" or text.lstrip()[0] in "{[":
+            self._shut = stop is not None
+        elif _PAST_LABEL.match(text, label.end()):  # Until then, more of the label's own markup may come.
+            self._show(answer_label(self._shown))
+            self._read, self._answering = len(text) - len(text[label.end() :].lstrip()), True
+            self._advance()
 
     def _undecided(self) -> int:
         """Where the text's end may be the start of a label."""
         text = self._text
-        for at in range(max(self._sent, len(text) - _LONGEST_LABEL), len(text)):
+        for at in range(max(self._read, len(text) - _LONGEST_LABEL), len(text)):
             if at == 0 or text[at - 1] == "\n" or (text[at - 1] in " \t" and text[at] in "*AOF"):
-                word = text[at:].lstrip(" \t>#*_`-.)0123456789").rstrip(" #*_`0123456789").lower()
+                word = _AROUND_LABEL.sub("", text[at:]).lower()
                 if any(label.startswith(word) for label in _LABEL_WORDS):
                     return at
         return len(text)
 
-    def _send(self, text: str) -> None:
+    def _show(self, text: str) -> None:
         if text:
-            self._sent += len(text)
+            self._shown += text
             self._emit(TextDelta(text))

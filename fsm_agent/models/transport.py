@@ -2,7 +2,9 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fsm_agent.models.base import ModelFailure
@@ -20,6 +22,8 @@ LINGER = 0.25
 DONE = {"type": "[DONE]"}
 """The event that stands for the line `data: [DONE]`."""
 
+Take = Callable[[Any], bool]
+
 
 async def post(endpoint: Endpoint, route: Route, body: bytes, timeout: float | None, stream: bool) -> "httpx2.Response":
     client, headers, payload = endpoint.client, route.headers, dict[str, Any](content=body)
@@ -35,8 +39,9 @@ async def post(endpoint: Endpoint, route: Route, body: bytes, timeout: float | N
     options: dict[str, Any] = {"headers": headers, "max_retries": 0, "params": {}, **endpoint.provider.options}
     if timeout:
         options["timeout"] = httpx2.Timeout(timeout, connect=min(timeout, CONNECT_TIMEOUT), pool=None)
+    send: Any = partial(asyncio.to_thread, client.post) if endpoint.blocking else client.post
     try:
-        response: httpx2.Response = await client.post(
+        response: httpx2.Response = await send(
             route.url, cast_to=httpx2.Response, options=options, stream=stream, **payload
         )
     except Exception as error:
@@ -46,50 +51,75 @@ async def post(endpoint: Endpoint, route: Route, body: bytes, timeout: float | N
     return response
 
 
-def is_stream(response: "httpx2.Response") -> bool:
-    """False if the server ignored the wish for a stream, or a proxy answered for it."""
-    kind = response.headers.get("content-type", "")
-    return "json" not in kind and "html" not in kind
-
-
-async def read_body(route: Route, response: "httpx2.Response") -> Any:
+async def read(endpoint: Endpoint, route: Route, response: "httpx2.Response", take: Take | None) -> Any:
+    """The response's JSON, or None if it came as events. Each goes to `take`, which returns whether it was the last."""
+    if take is None:
+        return _parsed(response.content)
     try:
-        content = await response.aread()
-    except Exception as error:
-        raise _broken(route, "broke its reply off", error) from None
+        return await _read_stream(route, response, endpoint.blocking, take)
+    finally:
+        if endpoint.blocking:
+            response.close()
+        else:
+            await response.aclose()
+
+
+def _parsed(content: bytes) -> Any:
     try:
         body = json.loads(content)
     except ValueError:
-        raise ProviderError(f"the reply is not JSON. Is base_url right? {without_markup(response.text)}") from None
+        text = without_markup(content.decode(errors="replace"))
+        raise ProviderError(f"the reply is not JSON. Is base_url right? {text}") from None
     raise_if_error(body)
     return body
 
 
-async def read_events(route: Route, response: "httpx2.Response", take: Callable[[Any], bool]) -> None:
-    """Give each event to `take`, which returns whether it was the last."""
+async def _read_stream(route: Route, response: "httpx2.Response", blocking: bool, take: Take) -> Any:
+    """The content type is not to be trusted, so a response is a stream if it holds an event."""
     import httpx2
 
-    response.headers["content-type"] = "text/event-stream"  # Not every server says so, and the parser insists.
-    events, finished = aiter(httpx2.EventSource(response, max_event_size=None)), False
-    while not finished:
+    whole, streaming = bytearray(), False
+
+    async def chunks() -> AsyncIterator[bytes]:
         try:
-            event = await anext(events, None)
+            async for chunk in _in_thread(response) if blocking else response.aiter_bytes():
+                if not streaming:
+                    whole.extend(chunk)
+                yield chunk
         except Exception as error:
             raise _broken(route, "broke its reply off", error) from None
-        if event is None:
-            return
+        yield b"\n\n"  # Not every server ends its last event.
+
+    headers = {"content-type": "text/event-stream"}
+    labelled = httpx2.Response(200, headers=headers, content=chunks(), request=response.request)
+    events = aiter(httpx2.EventSource(labelled, max_event_size=None))
+    async for event in events:
         if event.event == "error":
             raise ProviderError(event.data)
         if data := event.data.strip():
-            body = DONE if data == "[DONE]" else json.loads(data)
-            raise_if_error(body)
-            finished = take(body)
-    try:
+            streaming = True
+            if take(_event(data)):
+                break
+    with suppress(TimeoutError, ModelFailure):  # The reply is whole, and only the connection is lost.
         async with asyncio.timeout(LINGER):
             async for _ in events:
                 pass
-    except Exception:
-        return  # The reply is whole, and only the connection is lost.
+    return _parsed(bytes(whole)) if not streaming and whole.strip() else None
+
+
+def _event(data: str) -> Any:
+    try:
+        body = DONE if data == "[DONE]" else json.loads(data)
+    except ValueError:
+        raise ProviderError(f"the stream broke off, or sent something that is not JSON: {data}") from None
+    raise_if_error(body)
+    return body
+
+
+async def _in_thread(response: "httpx2.Response") -> AsyncIterator[bytes]:
+    chunks = response.iter_bytes()
+    while chunk := await asyncio.to_thread(next, chunks, b""):
+        yield chunk
 
 
 def _broken(route: Route, what: str, error: BaseException) -> ModelFailure:
