@@ -131,7 +131,7 @@ class Database(ABC):
         with self._starting:
             self._jobs.put(job)
             if not self._writing:
-                threading.Thread(target=self._serve, name="fsm-agent store", daemon=True).start()
+                threading.Thread(target=_serve_and_let_go, args=([self],), name="fsm-agent store", daemon=True).start()
                 self._writing = True
 
     def _serve(self) -> None:
@@ -199,6 +199,13 @@ class Database(ABC):
     def _after_fork(self, in_child: bool) -> None:
         if in_child:
             self._start_afresh()
+
+
+def _serve_and_let_go(held: list[Database]) -> None:
+    """The last reference closes the connections. A fork in the middle of that leaves SQLite locked in the child."""
+    held[0]._serve()
+    with _fork_lock:
+        held.clear()
 
 
 def _settle(future: "Future[T] | asyncio.Future[T]", result: T, error: BaseException | None) -> None:
