@@ -1,6 +1,6 @@
 """A ReAct agent whose loop is an explicit state machine, with every transition stored."""
 
-from fsm_agent.agent import Agent
+from fsm_agent.agent import Agent, AnyTool
 from fsm_agent.drawing import Diagram
 from fsm_agent.errors import (
     AgentChanged,
@@ -36,7 +36,8 @@ from fsm_agent.toolkit.mcp import MCP
 from fsm_agent.toolkit.tool import Tool, tool
 
 __all__ = [
-    "MCP", "Agent", "AgentChanged", "AgentError", "AlreadyDecided", "AskModel", "AskUser", "AsyncStream", "CallDelta",
+    "MCP", "Agent", "AgentChanged", "AgentError", "AlreadyDecided", "AnyTool", "AskModel", "AskUser", "AsyncStream",
+    "CallDelta",
     "Context", "Diagram", "Diverged", "Image", "InvalidMachine", "Limits", "Machine", "Message", "MissingExtra",
     "ModelError", "NoOutput", "NotFound", "OutcomeUnknown", "Pending", "Prompts", "ReasoningDelta", "Retracted", "Run",
     "RunBusy", "RunHalted", "RunState", "Snapshot", "StateError", "Step", "Store", "StoreError", "Stream", "Tell",

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, get_args
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args
 
 from attrs import evolve
 
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from fsm_agent.models.base import Model
 
 AnyTool = Callable[..., Any] | ToolSource
+_Added = TypeVar("_Added", bound=AnyTool)
 _Entry = Callable[[Caller], Awaitable[Run[Any]]]
 
 
@@ -91,7 +92,7 @@ class Agent(Generic[T]):
             compaction=compaction,
             trace_content=trace_content,
         )
-        self._add(list(tools))
+        self._add(list(tools or ()))
         self._opening = threading.Lock()
         self._store = store if isinstance(store, Store) else locate(store)
         self._recipe: str | None = None
@@ -113,7 +114,7 @@ class Agent(Generic[T]):
     def store(self, store: Store | Location | None) -> None:
         self._store = store if isinstance(store, Store) else locate(store)
 
-    def add_tool(self, new: AnyTool) -> Any:
+    def add_tool(self, new: _Added) -> _Added:
         """Offer one more tool to the runs that start or resume from now on. It works as a decorator too."""
         self._add([new])
         return new

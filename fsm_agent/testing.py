@@ -14,7 +14,7 @@ from fsm_agent.models.base import CallDelta, Emit, ModelFailure, Request, TextDe
 from fsm_agent.runner import bridge, verifying
 from fsm_agent.store import exports
 
-__all__ = ["ScriptedModel", "assert_replays", "call"]
+__all__ = ["Line", "ScriptedModel", "assert_replays", "call"]
 
 Line = str | ToolCall | Reply | BaseException | list[str | ToolCall]
 Author = Callable[[Request], Line | Awaitable[Line]]

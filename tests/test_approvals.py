@@ -1,5 +1,9 @@
 """The inbox. These run on both databases."""
 
+import datetime
+from itertools import count
+
+import pydantic
 import pytest
 from helpers import by_position, check_transcript, echo, recorder, said
 
@@ -111,3 +115,25 @@ def test_a_run_whose_tool_is_gone_opens_and_loses_nothing(make, location):
     assert changed.store.get(run.id).steps == run.steps
     changed.add_tool(pay)
     assert (changed.resume(run.id).answer, effects) == ("Done", [1])
+
+
+@pytest.mark.parametrize("edit", [None, {"n": 2}])
+def test_an_approved_call_gets_the_real_defaults_and_what_was_shown(make, edit):
+    got, tickets = [], count()
+
+    @tool(approval=True)
+    def send(
+        n: int,
+        key: pydantic.SecretStr = pydantic.SecretStr("hunter2"),  # noqa: B008
+        day=datetime.date(2027, 1, 2),
+        ticket: int = pydantic.Field(default_factory=lambda: next(tickets)),
+        limit: int = None,  # noqa: RUF013
+    ) -> None:
+        got.append((n, key.get_secret_value(), day, ticket, limit))
+
+    agent = make([call("send", n=1), "Done"], send)
+    [item] = agent.run("Go", run_id="r").pending
+    agent.store.approve(item.id, edit and item.arguments | edit)
+    agent.resume("r")
+    assert got == [(2 if edit else 1, "hunter2", datetime.date(2027, 1, 2), item.arguments["ticket"], None)]
+    assert "hunter2" not in str(agent.store.export("r"))

@@ -169,7 +169,7 @@ def test_a_full_disk_is_a_clear_error_and_no_tool_runs_unrecorded(make):
     def room(pages):
         agent.store.database.write(lambda tx: tx.execute(f"PRAGMA max_page_count = {pages}").fetchall())
 
-    room(40)
+    room(25)
     with pytest.raises(StoreError, match="full"):
         agent.run("Go", run_id="r")
     assert effects == []

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 from helpers import by_position, recorder, said
 
-from fsm_agent import Agent, Limits, ModelError, Usage, UsageError
+from fsm_agent import Agent, AgentChanged, Limits, Machine, ModelError, RunHalted, Usage, UsageError
 from fsm_agent.machine.facts import Reply
 from fsm_agent.models import ModelFailure
-from fsm_agent.testing import ScriptedModel, call
+from fsm_agent.testing import ScriptedModel, assert_replays, call
 
 
 def helper(script, *tools):
@@ -86,3 +86,64 @@ def test_an_agent_that_calls_itself_is_stopped(make):
     agent.add_tool(agent.as_tool("again", "Recurses."))
     assert agent.run("Go").answer == "Done" and len(agent.store.runs()) == 9
     assert "again" in agent.architecture().dot
+
+
+def test_an_unknown_outcome_holds_for_the_next_sub_agent_too(make):
+    paid = []
+
+    def pay(amount: int) -> None:
+        paid.append(amount)
+        raise TimeoutError
+
+    child = helper(by_position(call("pay", amount=1), "It timed out."), pay)
+    agent = make([call("helper", task="Pay"), call("helper", task="Pay, please")], child)
+    run = agent.run("Go")
+    assert ([(item.kind, item.tool) for item in run.pending], paid) == ([("interrupted", "pay")], [1])
+
+
+def test_a_fork_knows_what_the_originals_sub_agents_did(make):
+    pay, effects = recorder()
+    child = helper(by_position(call("pay", amount=1), "Paid"), pay)
+    agent = make([call("helper", task="Pay"), "Done", call("helper", task="Pay, in other words")], child)
+    fork = agent.resume(agent.fork(agent.run("Go").id, at=2).id)
+    assert ([item.tool for item in fork.pending], effects) == (["pay"], [1])
+
+
+def test_an_approved_sub_agent_is_resumed_after_a_crash(make):
+    pay, effects = recorder()
+    child = Agent(ScriptedModel([call("pay", amount=1), KeyboardInterrupt(), "Paid"]), tools=[pay])
+    agent = make([call("helper", task="Pay"), "Done"], child.as_tool("helper", "Helps.", approval=True))
+    agent.store.approve(agent.run("Go", run_id="r").pending[0].id)
+    with pytest.raises(KeyboardInterrupt):
+        agent.resume("r")
+    assert (agent.resume("r").answer, effects) == ("Done", [1])
+
+
+def test_a_sub_agent_spends_no_more_than_its_parent_has_left(make):
+    pay, effects = recorder()
+    child = helper(lambda request: Reply("", (call("pay", amount=len(effects)),), Usage(200, 0)), pay)
+    agent = make([call("helper", task="Pay"), "Done"], child, limits=Limits(token_budget=500))
+    run = agent.run("Go")
+    assert (run.stop_reason, effects) == ("token_budget", [0, 1, 2])
+    assert_replays(agent, agent.store.export(run.id))
+
+
+def test_a_fault_in_a_sub_agent_pauses_the_parent_once_its_other_calls_have_ended(make):
+    async def mail() -> str:
+        await asyncio.sleep(0.05)
+        return "sent"
+
+    broken = Machine.react().with_transition("Think", "Nudge", when=lambda run, limits: 1 / 0)
+    child = Agent(ScriptedModel(["Hi"]), machine=broken).as_tool("helper", "Helps.")
+    with pytest.raises(RunHalted, match="ZeroDivision"):
+        make([[call("helper", task="a"), call("mail")]], child, mail).run("Go", run_id="r")
+    assert said(make(["Done"], helper(["Hi"]), mail).resume("r"), "observation") == ["Hi", "sent"]
+
+
+def test_a_sub_agent_whose_tool_is_gone_changes_nothing(make):
+    run = make([call("helper", task="a")], helper([call("pay", amount=1)], recorder(approval=True)[0])).run("Go")
+    changed = make([], helper([]))
+    changed.store.approve(run.pending[0].id)
+    with pytest.raises(AgentChanged, match="the tool pay in the sub-agent helper"):
+        changed.resume(run.id)
+    assert changed.store.get(run.id).steps == run.steps

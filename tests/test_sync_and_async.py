@@ -17,7 +17,8 @@ PAYING = by_position(["I pay.", call("pay", amount=1)], ["Once more.", call("pay
 
 
 def test_the_sync_methods_work_inside_a_running_loop_and_inside_a_tool(make):
-    inner = make(lambda request: "inner")
+    innermost = make(lambda request: "inner")
+    inner = make([call("ask"), "inner"], tool(lambda: innermost.run("Go").answer, name="ask"))
 
     async def nested() -> str:
         return inner.run("Go").answer

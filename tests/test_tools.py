@@ -10,9 +10,10 @@ import functools
 import json
 import sys
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Generic, Literal, NamedTuple, TypedDict, TypeVar
 
 import attrs
 import jsonschema
@@ -48,6 +49,24 @@ class Box:
 
 class Buyer(pydantic.BaseModel):
     name: str
+
+
+class Pair(NamedTuple):
+    n: int
+    part: Part
+
+
+class Address(TypedDict, total=False):
+    city: str
+
+
+T = TypeVar("T")
+
+
+@attrs.define
+class Dated(Generic[T]):
+    value: T
+    day: datetime.date = attrs.field(converter=datetime.date.fromisoformat)
 
 
 def result_of(make, function, arguments):
@@ -218,6 +237,8 @@ def circular():
         ({"price": Decimal("1.10"), "city": "東京"}, '{"price": "1.10", "city": "東京"}'),
         (b"caf\xc3\xa9 \xff", "café \\xff"),
         (None, "None"),
+        (iter(range(2)), "[0, 1]"),
+        ([Pair(1, Part("a"))], '[{"n": 1, "part": {"name": "a", "parts": []}}]'),
         ("a\0b\ud800", "a\\x00b\\ud800"),
         (Part("a"), '{"name": "a", "parts": []}'),
         (Unprintable(), "<Unprintable that cannot be shown>"),
@@ -311,3 +332,63 @@ def test_after_a_time_out_the_same_call_waits_for_a_person(make):
     assert [item.kind for item in run.pending] == ["interrupted"] and started == [5]
     agent.store.approve(run.pending[0].id)
     assert agent.resume(run.id).answer == "Done" and started == [5, 5]
+
+
+def test_less_common_declarations(make):
+    class Desk:
+        @classmethod
+        @tool
+        def file(
+            cls,
+            ctx: Annotated[Context, "hidden"],
+            pair: Pair,
+            address: Address,
+            dated: Dated[int],
+            numbers: Annotated[Iterable[int], "Some numbers."],
+            amount: Annotated[int, pydantic.Field(alias="Amount")] = 100,
+            most: float = float("inf"),
+        ) -> str:
+            """File it.
+
+            Args:
+                pair: Two things.
+
+            Only call this once.
+            """
+            return repr((ctx.deps, pair.part.name, address, dated.day.year, numbers, amount, most))
+
+    spec = Desk.file.spec
+    assert spec.description == "File it.\n\nOnly call this once." and json.dumps(spec.parameters, allow_nan=False)
+    assert list(spec.parameters["properties"]) == ["pair", "address", "dated", "numbers", "Amount", "most"]
+    assert spec.parameters["properties"]["numbers"]["description"] == "Some numbers."
+    arguments = {"pair": [1, {"name": "a"}], "address": {}, "dated": {"value": 1, "day": "2027-01-02"}, "numbers": [1]}
+    assert result_of(make, Desk.file, arguments | {"Amount": 7}) == "(None, 'a', {}, 2027, [1], 7, inf)"
+    assert "did not run" in result_of(make, Desk.file, arguments | {"numbers": [True]})
+
+
+def wrapped_time_out():
+    try:
+        raise TimeoutError
+    except TimeoutError as error:
+        raise RuntimeError("failed") from error
+
+
+def grouped_time_out():
+    raise ExceptionGroup("tasks", [TimeoutError("slow")])
+
+
+def reset():
+    raise ConnectionResetError
+
+
+@pytest.mark.parametrize("fail", [wrapped_time_out, grouped_time_out, reset])
+def test_a_request_that_went_unanswered_is_not_repeated_however_it_is_spelled(make, fail):
+    keys = iter(range(100))
+
+    def pay(box: Box, key: int = pydantic.Field(default_factory=lambda: next(keys))) -> None:
+        fail()
+
+    first = call("pay", box={"size": "small", "part": {"name": "a"}})
+    second = call("pay", box={"part": {"parts": [], "name": "a"}, "size": "small"})
+    run = make([first, second], pay).run("Go")
+    assert [item.kind for item in run.pending] == ["interrupted"] and len(said(run, "observation")) == 1

@@ -22,6 +22,9 @@ def group() -> None:
     """Run agents whose loop is a state machine, and look into their stored runs."""
 
 
+run_argument = click.argument("run_id", metavar="RUN")
+
+
 def command(function: Callable[..., None]) -> click.Command:
     """Register a command. A parameter `location` gives it `--store`, and `as_json` gives it `--json`."""
     wanted = inspect.signature(function).parameters

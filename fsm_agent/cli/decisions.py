@@ -3,7 +3,7 @@
 import click
 
 from fsm_agent.cli import reports
-from fsm_agent.cli.common import command, existing_store, hint, listed_store, print_json
+from fsm_agent.cli.common import command, existing_store, hint, listed_store, print_json, run_argument
 from fsm_agent.errors import UsageError
 from fsm_agent.machine.reading import read_json
 from fsm_agent.store.inbox import Pending
@@ -74,7 +74,7 @@ def _report(store: Store, item: Pending, done: str, as_json: bool) -> None:
 
 
 @command
-@click.argument("run_id", metavar="RUN")
+@run_argument
 def cancel(run_id: str, location: str | None, as_json: bool) -> None:
     """Stop a run, whichever process drives it. A new message can continue it."""
     store = existing_store(location)

@@ -10,7 +10,7 @@ import click
 
 from fsm_agent.agent import Agent
 from fsm_agent.cli import reports
-from fsm_agent.cli.common import command, hint, print_json
+from fsm_agent.cli.common import command, hint, print_json, run_argument
 from fsm_agent.cli.recipe import agent_options, new_recipe, recipe_for
 from fsm_agent.errors import NotFound, RunHalted
 from fsm_agent.machine.facts import Step
@@ -45,7 +45,7 @@ def run(
 
 
 @command
-@click.argument("run_id", metavar="RUN")
+@run_argument
 @agent_options
 @streamed
 def resume(run_id: str, stream: bool, location: str | None, as_json: bool, **options: Any) -> None:
@@ -57,7 +57,7 @@ def resume(run_id: str, stream: bool, location: str | None, as_json: bool, **opt
 
 
 @command
-@click.argument("run_id", metavar="RUN")
+@run_argument
 @click.argument("text")
 @agent_options
 @click.option("--key", help="The same key again is the same turn.")
@@ -81,7 +81,7 @@ def send(
 
 
 @command
-@click.argument("run_id", metavar="RUN")
+@run_argument
 @agent_options
 def verify(run_id: str, location: str | None, as_json: bool, **options: Any) -> None:
     """Check that today's table and guards would take a stored run the same way. Calls no model and no tool."""

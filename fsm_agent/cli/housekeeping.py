@@ -8,15 +8,13 @@ from typing import Any
 import click
 
 from fsm_agent.cli import reports
-from fsm_agent.cli.common import command, existing_store, hint, listed_store, print_json
+from fsm_agent.cli.common import command, existing_store, hint, listed_store, print_json, run_argument
 from fsm_agent.errors import UsageError
-from fsm_agent.store.exports import as_text
+from fsm_agent.store import exports
 from fsm_agent.store.store import Store
 from fsm_agent.views.terminal import say
 
 UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-
-run_argument = click.argument("run_id", metavar="RUN")
 
 
 @command
@@ -47,10 +45,9 @@ def export(run_id: str, output: Path | None, html: bool, location: str | None, a
 
         text = export_html(store.get(run_id))
     else:
-        text = as_text(store.export(run_id))
+        text = exports.as_text(store.export(run_id))
     if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_bytes(text.encode())
+        exports.write(output, text)
         say(f"Wrote {output}.", err=True)
     else:
         click.echo(text.encode(), nl=False)
@@ -60,6 +57,7 @@ def export(run_id: str, output: Path | None, html: bool, location: str | None, a
 @click.argument("file")
 def import_(file: str, location: str | None, as_json: bool) -> None:
     """Store a run that `export` wrote."""
+    exports.read(file)  # A bad file must not leave a new store behind.
     store = Store(location)
     run = store.import_run(file)
     if as_json:

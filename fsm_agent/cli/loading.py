@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -78,7 +79,8 @@ def _module(name: str, folder: Path) -> ModuleType:
         raise UsageError(f"There is no file {path}.")
     sys.path.insert(0, str(path.parent if path else folder))
     try:
-        return _run_file(path) if path else importlib.import_module(name)
+        with redirect_stdout(sys.stderr):  # What it prints must not end up in JSON or DOT.
+            return _run_file(path) if path else importlib.import_module(name)
     except AgentError:
         raise
     except Exception as error:

@@ -8,7 +8,7 @@ import click
 from attrs import asdict
 
 from fsm_agent.cli import reports
-from fsm_agent.cli.common import command, existing_store, listed_store, print_json
+from fsm_agent.cli.common import command, existing_store, listed_store, print_json, run_argument
 from fsm_agent.cli.loading import load_agent
 from fsm_agent.drawing import Diagram, machine_diagram
 from fsm_agent.errors import UsageError
@@ -50,7 +50,7 @@ def runs(status: Any, search: str | None, limit: int, location: str | None, as_j
 
 
 @command
-@click.argument("run_id", metavar="RUN")
+@run_argument
 @click.option("--full", is_flag=True, help="Shorten nothing.")
 def show(run_id: str, full: bool, location: str | None, as_json: bool) -> None:
     """Print a run's thoughts, actions, observations and answer."""
@@ -65,7 +65,7 @@ def show(run_id: str, full: bool, location: str | None, as_json: bool) -> None:
 
 
 @command
-@click.argument("run_id", metavar="RUN")
+@run_argument
 @click.option("--step", "seq", type=int, metavar="N", help="Show this step in full, with what the model saw.")
 @click.option("--all", "everything", is_flag=True, help="Print every step, as when piped.")
 def replay(run_id: str, seq: int | None, everything: bool, location: str | None, as_json: bool) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,9 +13,10 @@ from attrs import asdict, evolve, frozen
 
 from fsm_agent.agent import Agent
 from fsm_agent.cli.loading import load_agent, load_object, load_tools
-from fsm_agent.errors import UsageError
+from fsm_agent.errors import NotFound, StoreError, UsageError
 from fsm_agent.machine.setup import Limits
 from fsm_agent.store.store import Store
+from fsm_agent.toolkit.results import explain
 from fsm_agent.views.terminal import say
 
 DEFAULT_MODELS = {"OPENAI_API_KEY": "openai:gpt-5.4-mini", "ANTHROPIC_API_KEY": "anthropic:claude-haiku-4-5"}
@@ -79,7 +81,11 @@ class Recipe:
         )
 
     def make_deps(self) -> Any:
-        return load_object(self.deps, Path(self.folder))() if self.deps else None
+        factory = load_object(self.deps, Path(self.folder)) if self.deps else lambda: None
+        try:
+            return factory()
+        except Exception as error:
+            raise UsageError(f"--deps {self.deps} must return the deps when called, but: {explain(error)}") from error
 
     def stored(self) -> str:
         url = urlsplit(self.base_url or "")
@@ -98,16 +104,19 @@ def new_recipe(options: dict[str, Any]) -> Recipe:
 def recipe_for(run_id: str, location: str | None, options: dict[str, Any]) -> Recipe:
     """What `run` recorded, with the options that were given now on top."""
     given = _given(options)
+    recorded = None
+    with suppress(*([StoreError, NotFound] if "agent" in given else [])):  # The agent may name its own store.
+        recorded = Store(location, create=False).peek(run_id)._head.recipe
+    then = json.loads(recorded or "{}")
     if "agent" in given:
-        return new_recipe(given)
-    if (recorded := Store(location, create=False).get(run_id)._head.recipe) is None:
+        return new_recipe(_given({"deps": then.get("deps")}) | given)
+    if not then:
         if "model" not in given:
             raise UsageError(
                 f"Run {run_id!r} was not started by `fsm-agent run` in this store, so its code is not known. "
                 "Give --agent module:name, or --model and --tools."
             )
         return new_recipe(given)
-    then = json.loads(recorded)
     if "model" in given:  # A server and its key belong to the model that they were given with.
         then.pop("base_url", None)
     if "tools" in given:

@@ -98,6 +98,8 @@ class CallStarted:
 
     index: int
     arguments: dict[str, Any] | None = None
+    effect: str | None = None
+    """The call's digest, if some of its arguments were made by default factories and so do not count."""
 
 
 @frozen
@@ -110,6 +112,8 @@ class CallFinished:
     images: tuple[Image, ...] = ()
     usage: Usage | None = None
     child: str | None = None
+    doubtful: tuple[str, ...] = ()
+    """Digests of the sub-agent's calls whose outcome is unknown."""
 
 
 @frozen
@@ -192,9 +196,10 @@ class Noted:
 
 @frozen
 class Cancelled:
-    """The turn was called off. `usage` is what its sub-agents had spent and not yet reported."""
+    """The turn was called off. The fields are what its sub-agents had yet to report, as in `CallFinished`."""
 
     usage: Usage | None = None
+    doubtful: tuple[str, ...] = ()
 
 
 CallFact = CallStarted | CallFinished | CallRetried | CallInterrupted | CallSuspended
@@ -239,7 +244,7 @@ class Step:
     setup: Setup | None = field(default=None, eq=False)
     """Set on a run's first step, and wherever a changed agent took over."""
     inherited: tuple[str, ...] | None = field(default=None, eq=False)
-    """Set on the last step that a fork copied: digests of the side effects that the original started later."""
+    """Digests of side effects that another run began. Set on a fork's last copied step, and a sub-agent's first."""
 
     def __repr__(self) -> str:
         guard = f" [{self.guard}]" if self.guard else ""

@@ -35,7 +35,7 @@ from fsm_agent.machine.state import Call, RunState, digest
 
 FAILURES_PER_MODEL = 3
 NO_ANSWER = "No answer was reached before the run stopped ({reason})."
-STARTED_BY_ORIGINAL = "The run that this one was forked from has already started this call."
+STARTED_ELSEWHERE = "A related run, such as the original of this fork, has already started this call."
 
 
 def fold(steps: Iterable[Step]) -> RunState:
@@ -75,6 +75,7 @@ def absorb(run: RunState, fact: Fact | None) -> None:
             _start_call(run, run.calls[fact.index], fact)
         case CallFinished():
             _stop_call(run, fact.index, fact.usage)
+            run.doubtful.update(fact.doubtful)
             transcript.close_call(run, fact)
         case CallRetried():
             _stop_call(run, fact.index)
@@ -108,6 +109,7 @@ def absorb(run: RunState, fact: Fact | None) -> None:
             _take_note(run, fact)
         case Cancelled():
             _spend(run, fact.usage or Usage())
+            run.doubtful.update(fact.doubtful)
 
 
 def move(run: RunState, step: Step) -> None:
@@ -166,6 +168,7 @@ def _count_failure(run: RunState, fact: ModelFailed) -> None:
 
 
 def _start_call(run: RunState, call: Call, fact: CallStarted) -> None:
+    call.effect = fact.effect
     if fact.arguments is not None:
         call.arguments = fact.arguments
     if call.decision:
@@ -231,8 +234,9 @@ def _branch(run: RunState, inherited: tuple[str, ...]) -> None:
     run.inherited.update(inherited)
     run.decision = None
     for call in run.open_calls:
-        call.decision, call.child, call.spent = None, None, Usage()
+        call.interrupted = call.interrupted or call.child is not None
+        call.decision, call.child, call.spent, call.attempts = None, None, Usage(), 0
     run.asks = tuple(
-        evolve(ask, reason=STARTED_BY_ORIGINAL) if digest(ask.tool, ask.arguments) in run.inherited else ask
+        evolve(ask, reason=STARTED_ELSEWHERE) if digest(ask.tool, ask.arguments) in run.inherited else ask
         for ask in run.asks
     )

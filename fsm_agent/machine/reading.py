@@ -10,9 +10,10 @@ from fsm_agent.machine.messages import to_json
 MAX_NESTING = 100
 READ_TOOL = "read_stored_result"
 
-_FENCE = re.compile(r"```[\w-]*(.*)```", re.DOTALL)
+_FENCE = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
+_CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
 _FINAL_LINE = re.compile(r"^[ \t>#*_]{0,12}final[ _]answer[*_ ]{0,4}:(?:[*_]{1,3}(?=\s|$))?", re.I | re.MULTILINE)
-_FINAL_INLINE = re.compile(r"\*{0,3}FINAL ANSWER\*{0,3}:(?:\*{1,3}(?=\s|$))?")
+_FINAL_INLINE = re.compile(r"(?<![\"'`“‘])\*{0,3}FINAL ANSWER\*{0,3}:(?:\*{1,3}(?=\s|$))?")
 _ANSWER_LINE = re.compile(r"^[ \t#*_]{0,12}answer[*_]{0,3}:(?:[*_]{1,3}(?=\s|$))?", re.I | re.MULTILINE)
 _THOUGHT = re.compile(r"[#*_ ]{0,12}thought(?: \d+)?[*_]{0,3}:(?:[*_]{1,3}(?=\s|$))?", re.I)
 
@@ -93,7 +94,8 @@ def split_answer(text: str) -> tuple[str, str]:
         return "", text  # A label inside JSON is data.
     label = _THOUGHT.match(text)
     start = label.end() if label else 0
-    marker = _FINAL_LINE.search(text) or _FINAL_INLINE.search(text) or (label and _ANSWER_LINE.search(text))
+    prose = _CODE_BLOCK.sub(lambda block: "`" * len(block[0]), text)
+    marker = _FINAL_LINE.search(prose) or _FINAL_INLINE.search(prose) or (label and _ANSWER_LINE.search(prose))
     if marker:
         return text[start : marker.start()].strip(), text[marker.end() :].strip()
     return (text[start:].strip(), "") if label else ("", text)

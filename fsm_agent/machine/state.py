@@ -22,6 +22,7 @@ class Call:
     written: ToolCall
     arguments: Any
     """What it runs with. The model's raw text, if that is no JSON object."""
+    effect: str | None = None
     running: bool = False
     attempts: int = 0
     interrupted: bool = False
@@ -44,7 +45,7 @@ class Call:
 
     @property
     def digest(self) -> str:
-        return digest(self.tool, self.arguments)
+        return self.effect or digest(self.tool, self.arguments)
 
 
 def digest(tool: str, arguments: Any) -> str:

@@ -10,6 +10,7 @@ from fsm_agent.machine import fold
 from fsm_agent.machine.facts import (
     Asked,
     BackedOff,
+    CallFact,
     CallInterrupted,
     CallRetried,
     CallSuspended,
@@ -61,7 +62,8 @@ class Narrator:
 
     def tell(self, step: Step) -> list[Entry]:
         run = self.run
-        calls, asks = run.open_calls, run.asks
+        fact, asks = step.fact, run.asks
+        calls = [run.calls[fact.index]] if isinstance(fact, CallFact) else run.open_calls
         fold.apply(run, step)
         entries = list(self._about(step))
         if isinstance(step.fact, Resumed):

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
-from fsm_agent.errors import RunHalted, UsageError
 from fsm_agent.machine.facts import (
     Ask,
     Asked,
@@ -12,19 +11,19 @@ from fsm_agent.machine.facts import (
     CallFinished,
     CallInterrupted,
     CallRetried,
-    CallStarted,
     CallSuspended,
 )
 from fsm_agent.machine.messages import valid_text
 from fsm_agent.machine.reading import READ_TOOL
 from fsm_agent.machine.state import Call
+from fsm_agent.runner.delegating import delegate
 from fsm_agent.runner.planning import Start, plan
 from fsm_agent.runner.prompts import fill
 from fsm_agent.runner.session import Session, log
 from fsm_agent.runner.steering import backoff
-from fsm_agent.store.branches import call_key, child_run_id
+from fsm_agent.store.branches import call_key
 from fsm_agent.toolkit.context import AskUser, Context
-from fsm_agent.toolkit.invoke import invoke, is_timeout, is_transient
+from fsm_agent.toolkit.invoke import invoke, is_transient, outcome_is_unknown
 from fsm_agent.toolkit.results import explain, render
 
 
@@ -68,7 +67,7 @@ async def _run_all(session: Session, ready: list[tuple[Call, Start]]) -> None:
 async def _start(session: Session, ready: list[tuple[Call, Start]]) -> None:
     """The main promise: a side effect's start is on disk before it begins."""
     for call, start in ready:
-        session.record(CallStarted(call.index, None if start.shown == call.arguments else start.shown))
+        session.record(start.fact(call))
     tools = (start.tool for _, start in ready)
     await session.commit(sync=any(tool.parameters.context or not tool.spec.idempotent for tool in tools))
 
@@ -98,7 +97,7 @@ async def _run(session: Session, call: Call, start: Start, retries: int) -> None
     for attempt in range(retries + 1):
         with session.spans.tool(call) as report:
             if start.tool.agent:
-                fact: CallFact = await _delegate(session, call, start)
+                fact: CallFact = await delegate(session, call, start.tool.agent(), start.checked.values["task"])
             else:
                 fact = await _attempt(session, call, start, may_retry=attempt < retries)
             report(fact)
@@ -117,11 +116,11 @@ async def _attempt(
     deps = run if tool.name == READ_TOOL else session.caller.deps
     context = Context(deps, session.id, call_key(session.lease.head.uid, run.reply_seq, call.index))
     try:
-        value = await invoke(tool.parameters.bind(tool.function, start.values, context), tool.timeout)
+        value = await invoke(tool.parameters.bind(tool.function, start.checked.values, context), tool.timeout)
     except Exception as error:
         log.info("Run %r: the tool %s failed", session.id, tool.name, exc_info=error)
         prompts, reason = session.kit.prompts, explain(error)
-        if is_timeout(error) and not tool.spec.idempotent:
+        if outcome_is_unknown(error) and not tool.spec.idempotent:
             return CallFinished(call.index, fill(prompts.outcome_unknown, error=f"{reason.rstrip('.')}."), "unknown")
         if may_retry and is_transient(error):
             return CallRetried(call.index, reason)
@@ -130,23 +129,3 @@ async def _attempt(
         return CallSuspended(call.index, valid_text(str(value.question)))
     text, images = render(value)
     return CallFinished(call.index, text, "ok", images)
-
-
-async def _delegate(session: Session, call: Call, start: Start) -> CallFinished | CallSuspended:
-    """Start the sub-agent's run, or go on with it: its id is the same on every attempt."""
-    child_id = child_run_id(session.lease.head.uid, session.run.reply_seq, call.index)
-    try:
-        child = await session.run_child(start.tool.agent(), child_id, start.values["task"])
-    except RunHalted as halt:
-        session.halt = type(halt)(f"In the sub-agent {call.tool}: {halt.cause}")
-        child = await asyncio.to_thread(session.caller.store.get, child_id)
-    except UsageError as error:  # An empty task, or sub-agents nested too deep. Nothing was stored.
-        if call.attempts > 1:
-            raise
-        return CallFinished(call.index, fill(session.kit.prompts.failed, error=error), "error")
-    if child.status == "paused":
-        return CallSuspended(call.index, usage=child.usage, child=child_id)
-    if child.answer is None:
-        cancelled = fill(session.kit.prompts.outcome_unknown, error="The sub-agent was cancelled.")
-        return CallFinished(call.index, cancelled, "unknown", usage=child.usage, child=child_id)
-    return CallFinished(call.index, valid_text(child.answer), usage=child.usage, child=child_id)

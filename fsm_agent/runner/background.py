@@ -50,6 +50,7 @@ def submit(kit: Kit, store: Store, run_id: str, message: UserMessage) -> str:
 
 def submit_send(kit: Kit, store: Store, run_id: str, message: UserMessage) -> None:
     stored = store.get(run_id)
+    entry.refuse_child(stored)
     if entry.next_turn(message, stored) is not message:
         return
     run = stored._folded

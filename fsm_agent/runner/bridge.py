@@ -23,6 +23,8 @@ class Loop:
         self._loop = asyncio.new_event_loop()
         self._tasks: dict[Future[Any], asyncio.Task[None]] = {}
         self._closed = False
+        self._blocked = False
+        """One of its tasks is making a sync call."""
         self._pid = os.getpid()
         self._thread = threading.Thread(target=self._serve, name="fsm-agent loop", daemon=True)
         self._thread.start()
@@ -58,7 +60,10 @@ class Loop:
             if task := self._tasks.get(outcome):
                 self._loop.call_soon(task.cancel)  # After its first step, so that `guarded` sees it.
 
+        own = _own_loop()
         try:
+            if own:
+                own._blocked = True
             self._loop.call_soon_threadsafe(start)
             while not ended.wait(SIGNAL_SECONDS):  # On Windows, Ctrl-C does not end a wait.
                 pass
@@ -66,6 +71,9 @@ class Loop:
             self._loop.call_soon_threadsafe(cancel)
             ended.wait(CLEAN_UP_SECONDS)
             raise
+        finally:
+            if own:
+                own._blocked = False
         return outcome.result()
 
     def _close(self) -> None:
@@ -79,14 +87,18 @@ _loops: list[Loop] = []
 _starting = threading.Lock()
 
 
+def _own_loop() -> Loop | None:
+    return next((each for each in _loops if each._thread is threading.current_thread()), None)
+
+
 def loop() -> Loop:
-    """The shared loop. An async tool that makes a sync call is blocking its own loop, and gets the next one."""
+    """The shared loop. An async tool that makes a sync call blocks its own, so for that time a later one serves."""
     with _starting:
-        here = threading.current_thread()
-        depth = next((place + 1 for place, each in enumerate(_loops) if each._thread is here), 0)
-        if depth == len(_loops):
-            _loops.append(Loop())
-        return _loops[depth]
+        own = _own_loop()
+        free = next((each for each in _loops[_loops.index(own) + 1 if own else 0 :] if not each._blocked), None)
+        if free is None:
+            _loops.append(free := Loop())
+        return free
 
 
 def call(work: Coroutine[Any, Any, T]) -> T:

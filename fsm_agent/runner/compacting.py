@@ -49,7 +49,7 @@ def plan(run: RunState, limits: Limits, prompts: Prompts) -> Compacted | None:
     room = _room(run, limits)
     # Going down to half makes compactions rare, and a provider's prompt cache is lost at each.
     keep_from = _first_kept(run, room // 2 - run.setup.tokens - run.messages[run.task_index].tokens)
-    drops_some = keep_from > (run.task_index < keep_from)
+    drops_some = any(at != run.task_index for at in range(keep_from))
     fact = Compacted(keep_from, prompts.trimmed) if drops_some else Compacted(0)
     clip = limits.tool_result_chars
     while _size(run, fact) > room and clip > SHORTEST_EXCERPT:

@@ -2,25 +2,23 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from attrs import evolve
 
-from fsm_agent.errors import AgentChanged, RunBusy, UsageError
+from fsm_agent.errors import AgentChanged, NotFound, RunBusy, UsageError
 from fsm_agent.machine import fold
 from fsm_agent.machine.facts import Fact, Resumed, UserMessage
 from fsm_agent.machine.setup import DONE
 from fsm_agent.machine.state import RunState
-from fsm_agent.machine.tasks import user_message
 from fsm_agent.runner import driver
-from fsm_agent.runner.kit import Kit, Loaded
 from fsm_agent.runner.session import Caller, Session, log
 from fsm_agent.store import inbox, records
+from fsm_agent.store.branches import child_run_id
 from fsm_agent.store.lease import IdTaken, Lease, LeaseLost
 from fsm_agent.store.run import Run, loaded, pending_of
-
-MAX_DEPTH = 8
 
 Opening = Callable[[Run[Any]], Run[Any] | UserMessage | None]
 """Given the stored run: a result to return as it is, a message that starts a turn, or None to go on."""
@@ -33,7 +31,7 @@ async def start(caller: Caller, run_id: str, message: UserMessage) -> Run[Any]:
     )
     lease = Lease(caller.store.database, head)
     try:
-        return await _drive(Session(caller, parts, lease, [], RunState()), message)
+        return await _drive(Session(caller, parts, lease, [], RunState(), start), message)
     except IdTaken:
         pass
     finally:
@@ -89,17 +87,25 @@ async def _enter(caller: Caller, run_id: str, opening: Opening) -> Run[Any]:
             return first
         if first is None and (stored.state == DONE or stored.pending):
             return stored
-        if stored.parent and not caller.parent:
-            raise UsageError(f"Run {run_id!r} is a sub-agent's. Go on with {stored._head.root!r} instead.")
+        if not caller.parent:
+            refuse_child(stored)
         parts, first = await caller.kit.load(), first or resumed
+        if first is resumed and (gone := await _missing(caller, stored, resumed)):
+            raise AgentChanged(
+                f"Run {run_id!r} needs {' and '.join(gone)}, which this agent does not have. "
+                "Resume it with an agent that does, or cancel it. Nothing was changed."
+            )
         lease = Lease(caller.store.database, stored._head)
         try:
-            if first is resumed:
-                _check_unchanged(run_id, stored._folded, resumed, caller.kit, parts)
             if await lease.claim(caller.kit.name):
-                return await _drive(Session(caller, parts, lease, stored.steps, stored._folded), first)
+                return await _drive(Session(caller, parts, lease, stored.steps, stored._folded, start), first)
         finally:
             await lease.release()
+
+
+def refuse_child(stored: Run[Any]) -> None:
+    if stored.parent:
+        raise UsageError(f"Run {stored.id!r} is a sub-agent's. Go on with {stored._head.root!r} instead.")
 
 
 def _read(caller: Caller, run_id: str) -> tuple[Run[Any], Resumed | None]:
@@ -109,25 +115,28 @@ def _read(caller: Caller, run_id: str) -> tuple[Run[Any], Resumed | None]:
     return stored, Resumed(caller.store.database.read(lambda tx: inbox.decisions(tx, run_id, stored.seq)))
 
 
-def _check_unchanged(run_id: str, run: RunState, resumed: Resumed | None, kit: Kit, parts: Loaded) -> None:
+async def _missing(caller: Caller, stored: Run[Any], resumed: Resumed | None) -> list[str]:
     """The model is told of a tool that it made up. A tool that has gone since is for the user to hear of."""
+    run, toolbox = stored._folded, (await caller.kit.load()).toolbox
+    gone = [
+        f"the state {name}" for name in (run.state, run.unfinished) if name and name not in caller.kit.machine.names
+    ]
     decisions = zip(run.asks, resumed.decisions if resumed else (), strict=False)
     settled = {ask.index for ask, decision in decisions if decision.verdict != "approve"}
-    needed = [
-        call.tool for call in run.open_calls if call.index not in settled and call.tool in run.setup.tools_by_name
-    ]
-    gone = [f"the tool {name}" for name in dict.fromkeys(needed) if parts.toolbox.get(name) is None]
-    gone += (f"the state {name}" for name in {run.state, run.unfinished} if name and name not in kit.machine.names)
-    if gone:
-        raise AgentChanged(
-            f"Run {run_id!r} needs {' and '.join(gone)}, which this agent does not have. "
-            "Resume it with an agent that does, or cancel it. Nothing was changed."
-        )
+    for call in run.open_calls:
+        tool = toolbox.get(call.tool)
+        if tool is None and call.index not in settled and call.tool in run.setup.tools_by_name:
+            gone.append(f"the tool {call.tool}")
+        elif tool and tool.agent and call.attempts:
+            below = evolve(caller, kit=tool.agent())
+            with suppress(NotFound):
+                child = await asyncio.to_thread(_read, below, child_run_id(stored._head.uid, run.reply_seq, call.index))
+                gone += (f"{each} in the sub-agent {call.tool}" for each in await _missing(below, *child))
+    return list(dict.fromkeys(gone))
 
 
 async def _drive(session: Session, first: Fact | None) -> Run[Any]:
     store = session.caller.store
-    session.run_child = partial(_run_child, session)
     try:
         with session.spans.run(session.id) as report:
             if first:
@@ -136,8 +145,6 @@ async def _drive(session: Session, first: Fact | None) -> Run[Any]:
             report(session.run)
     except LeaseLost:
         finished = False
-    finally:
-        del session.run_child  # With no cycle, the session is freed as soon as the run returns.
     if not finished:
         return await _after_loss(session)
     head, run = session.lease.head, session.run
@@ -169,13 +176,3 @@ async def _after_loss(session: Session) -> Run[Any]:
     if caller.feed and caller.feed.left:
         return stored
     raise RunBusy(f"This process lost its hold on run {session.id!r}. The run is stored, and can be resumed.")
-
-
-async def _run_child(parent: Session, kit: Kit, run_id: str, task: str) -> Run[Any]:
-    depth, above = 1, parent.caller
-    while above.parent:
-        depth, above = depth + 1, above.parent.caller
-    if depth > MAX_DEPTH:
-        raise UsageError(f"Sub-agents can be nested at most {MAX_DEPTH} deep.")
-    caller = evolve(parent.caller, kit=kit, feed=None, watcher=None, recipe=None, parent=parent)
-    return await start(caller, run_id, user_message(task))

@@ -9,7 +9,7 @@ from attrs import evolve
 from fsm_agent.errors import StateError
 from fsm_agent.machine import guards, transcript
 from fsm_agent.machine.facts import Ask, Asked, ModelAsked, ModelFailed, Noted
-from fsm_agent.machine.fold import STARTED_BY_ORIGINAL
+from fsm_agent.machine.fold import STARTED_ELSEWHERE
 from fsm_agent.machine.messages import valid_text
 from fsm_agent.machine.reading import split_answer
 from fsm_agent.machine.state import digest
@@ -37,7 +37,7 @@ async def run_state(session: Session) -> Noted | Asked | ModelAsked | ModelFaile
         if run.seq == session.found_at:
             return _waiting(run.state, INTERRUPTED)
         if not decision and digest(run.state, {}) in run.inherited:
-            return _waiting(run.state, STARTED_BY_ORIGINAL)
+            return _waiting(run.state, STARTED_ELSEWHERE)
     await session.commit(sync=True)
     try:
         return _fact_of(run.state, await invoke(_bound(session, state)))

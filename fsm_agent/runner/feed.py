@@ -8,7 +8,7 @@ from fsm_agent.machine.facts import Step
 from fsm_agent.models.base import Delta, Retracted
 from fsm_agent.store.run import Run
 
-Event = Step | Delta | Retracted
+Event = Step | Delta
 
 _driving: set[asyncio.Task[None]] = set()
 
@@ -38,7 +38,7 @@ class Feed:
 
     def write(self, delta: Delta) -> None:
         self.put(delta)
-        self.has_open_reply = True
+        self.has_open_reply = not isinstance(delta, Retracted)
 
     async def caught_up(self) -> None:
         """Never returns once the reader has left: the session breaks the wait off."""

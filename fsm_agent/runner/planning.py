@@ -1,12 +1,12 @@
 """Deciding what becomes of one call: it runs, it waits for a person, or it gets a result without running."""
 
 import inspect
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
 
-from fsm_agent.machine.facts import Ask, CallFinished, Decision
-from fsm_agent.machine.fold import STARTED_BY_ORIGINAL
+from fsm_agent.machine.facts import Ask, CallFinished, CallStarted, Decision
+from fsm_agent.machine.fold import STARTED_ELSEWHERE
 from fsm_agent.machine.messages import to_json, valid_text
 from fsm_agent.machine.reading import READ_TOOL, BadArguments, excerpt, read_arguments
 from fsm_agent.machine.setup import wire_name
@@ -17,6 +17,9 @@ from fsm_agent.toolkit.results import explain, render
 from fsm_agent.toolkit.tool import Tool
 from fsm_agent.toolkit.toolbox import Toolbox
 
+if TYPE_CHECKING:
+    from fsm_agent.toolkit.parameters import Checked
+
 SCHEMA_CHARS = 2_000
 INTERRUPTED = "It started and has no result, so it may or may not have taken effect."
 ASKED_AGAIN = "The model asks again for a call whose outcome is unknown."
@@ -25,8 +28,12 @@ ASKED_AGAIN = "The model asks again for a call whose outcome is unknown."
 @frozen
 class Start:
     tool: Tool
-    values: dict[str, Any]
-    shown: dict[str, Any]
+    checked: "Checked"
+
+    def fact(self, call: Call) -> CallStarted:
+        shown = self.checked.shown
+        effect = digest(call.tool, self.checked.meant) if self.checked.made else None
+        return CallStarted(call.index, None if shown == call.arguments else shown, effect)
 
 
 async def plan(run: RunState, call: Call, toolbox: Toolbox, prompts: Prompts) -> Start | Ask | CallFinished:
@@ -45,25 +52,25 @@ async def plan(run: RunState, call: Call, toolbox: Toolbox, prompts: Prompts) ->
     if call.interrupted and not (call.decision or tool.spec.idempotent or tool.agent):
         return Ask("interrupted", call.index, call.tool, call.arguments, INTERRUPTED)
     try:
-        arguments = read_arguments(call.arguments) if isinstance(call.arguments, str) else call.arguments
-        checked = tool.parameters.check(arguments)
+        written = read_arguments(call.written.arguments)
+        checked = tool.parameters.as_approved(written, call.arguments) if call.asked else tool.parameters.check(written)
     except Exception as error:  # A user's validators may raise anything.
         problem = str(error) if isinstance(error, BadArguments) else explain(error)
         return refuse(
             prompts.bad_arguments, problem=problem, schema=excerpt(to_json(tool.spec.parameters), SCHEMA_CHARS)
         )
-    if not (call.decision or call.child):
-        approval = tool.approval and await _why_approval(tool, tool.parameters.filled(checked))
-        if not tool.spec.idempotent and (run.doubtful or run.inherited):
-            effect = digest(call.tool, checked.shown)
-            if effect in run.doubtful:
-                return Ask("interrupted", call.index, call.tool, checked.shown, ASKED_AGAIN)
-            if effect in run.inherited:
-                kind = "approval" if approval else "interrupted"
-                return Ask(kind, call.index, call.tool, checked.shown, STARTED_BY_ORIGINAL)  # type: ignore[arg-type]
-        if approval:
-            return Ask("approval", call.index, call.tool, checked.shown, approval)
-    return Start(tool, checked.values, checked.shown)
+    if call.decision or (tool.agent and call.attempts):  # A sub-agent that has begun is resumed, never redone.
+        return Start(tool, checked)
+    approval = await _why_approval(tool, tool.parameters.filled(checked)) if tool.approval else ""
+    if not tool.spec.idempotent and (run.doubtful or run.inherited):
+        effects = {digest(call.tool, checked.meant), call.digest}
+        if effects & run.doubtful:
+            return Ask("interrupted", call.index, call.tool, checked.shown, ASKED_AGAIN)
+        if effects & run.inherited:
+            return Ask(
+                "approval" if approval else "interrupted", call.index, call.tool, checked.shown, STARTED_ELSEWHERE
+            )
+    return Ask("approval", call.index, call.tool, checked.shown, approval) if approval else Start(tool, checked)
 
 
 async def _why_approval(tool: Tool, arguments: dict[str, Any]) -> str:

@@ -2,7 +2,9 @@
 
 from string import Template
 
-from attrs import frozen
+from attrs import asdict, frozen
+
+from fsm_agent.errors import UsageError
 
 
 @frozen(kw_only=True)
@@ -60,6 +62,11 @@ class Prompts:
     rejected: str = "A person rejected this call, so it did not run. Reason: $reason"
     declined: str = "The person declined to answer. Reason: $reason"
     outcome_unknown: str = "Error: $error The outcome is unknown: the call may or may not have taken effect."
+
+    def __attrs_post_init__(self) -> None:
+        for name, prompt in asdict(self).items():
+            if not isinstance(prompt, str) and (name, prompt) != ("text_protocol", None):
+                raise UsageError(f"Prompts.{name} must be text, not {prompt!r:.80}.")
 
 
 def fill(prompt: str, **values: object) -> str:

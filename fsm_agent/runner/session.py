@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from fsm_agent.errors import RunHalted
 from fsm_agent.machine import fold
-from fsm_agent.machine.facts import Fact, Step
+from fsm_agent.machine.facts import Fact, Step, UserMessage
 from fsm_agent.machine.state import RunState
 from fsm_agent.runner import tracing
 from fsm_agent.runner.feed import Feed
@@ -39,16 +39,26 @@ class Caller:
     recipe: str | None = None
     parent: "Session | None" = None
 
+    @property
+    def depth(self) -> int:
+        return self.parent.caller.depth + 1 if self.parent else 0
+
+
+StartRun = Callable[[Caller, str, UserMessage], Awaitable[Run[Any]]]
+
 
 class Session:
-    def __init__(self, caller: Caller, loaded: Loaded, lease: Lease, steps: list[Step], run: RunState) -> None:
+    def __init__(
+        self, caller: Caller, loaded: Loaded, lease: Lease, steps: list[Step], run: RunState, start_run: StartRun
+    ) -> None:
         self.caller, self.kit, self.toolbox, self.lease = caller, caller.kit, loaded.toolbox, lease
         self.steps, self.run = steps, run
         self.committed = self.found_at = len(steps)
         self.spans = tracing.spans_for(caller.kit)
         self.halt: RunHalted | None = None
         """What to raise once the pause that it caused is stored."""
-        self.run_child: Callable[[Kit, str, str], Awaitable[Run[Any]]]
+        self.start_run = start_run
+        """The way into a sub-agent's run."""
         self.memo: dict[object, Any] = {}
         self._choose = caller.kit.machine.chooser.choose
         self._stoppable = False
@@ -63,6 +73,8 @@ class Session:
         fold.absorb(run, fact)
         edge = self._choose(run, self.kit.limits)
         step = Step(run.seq, run.state, edge.dest, edge.guard, fact, datetime.now(UTC), self._new_setup)
+        if step.seq == 1 and (parent := self.caller.parent) and (begun := parent.run.doubtful | parent.run.inherited):
+            step = evolve(step, inherited=tuple(sorted(begun)))
         fold.move(run, step)
         self._new_setup = None
         self.steps.append(step)

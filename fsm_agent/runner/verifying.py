@@ -24,6 +24,7 @@ from fsm_agent.machine.facts import (
 from fsm_agent.machine.setup import ACT, Setup
 from fsm_agent.machine.state import RunState
 from fsm_agent.runner import compacting, steering, thinking
+from fsm_agent.runner.delegating import within_budget
 from fsm_agent.runner.kit import Kit, Loaded
 from fsm_agent.runner.planning import plan
 from fsm_agent.store.exports import Exported
@@ -62,6 +63,7 @@ async def compare(kit: Kit, runs: Sequence[Exported], run_id: str) -> None:
     """As `verify`, and also compare all that the model would be sent and which calls would run, sub-agents too."""
     steps = next((each.steps for each in runs if each.head.id == run_id), ())
     parts, run, recorded = await kit.load(), RunState(), RunState()
+    children: dict[int, Kit] = {}
     for step in _walk(kit, steps, run):
         if step.setup:
             _same_setup(step, step.setup, parts.setup)
@@ -75,15 +77,16 @@ async def compare(kit: Kit, runs: Sequence[Exported], run_id: str) -> None:
                 _same(step, "The prompt of ForceAnswer", fact.prompt, thinking.force_prompt(run, kit.prompts))
             case Compacted(summary=None):
                 _same(step, "The compaction", repr(fact), repr(compacting.plan(run, kit.limits, kit.prompts)))
-            case CallFinished(child=str(child)) if (
-                tool := parts.toolbox.get(run.calls[fact.index].tool)
-            ) and tool.agent:
+            case CallFinished(child=str(child)) if fact.index in children:
                 try:
-                    await compare(tool.agent(), runs, child)
+                    await compare(children.pop(fact.index), runs, child)
                 except Diverged as error:
-                    raise Diverged(f"In the sub-agent {tool.name}: {error}", step.seq) from None
+                    raise Diverged(f"In the sub-agent {run.calls[fact.index].tool}: {error}", step.seq) from None
             case CallStarted() | CallFinished() if not run.calls[fact.index].running:
                 await _same_plan(step, run, fact.index, fact, kit, parts)
+                call = run.calls[fact.index]
+                if (tool := parts.toolbox.get(call.tool)) and tool.agent:
+                    children[call.index] = within_budget(tool.agent(), run, call)
             case Asked() if step.source == ACT:
                 for ask in fact.asks:
                     await _same_plan(step, run, ask.index or 0, ask, kit, parts)

@@ -57,6 +57,13 @@ def as_text(document: Document) -> str:
     return json.dumps(document, indent=1, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
 
 
+def write(path: Path, text: str) -> None:
+    """A new file is as private as the store that its text came from."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(mode=0o600)
+    path.write_bytes(text.encode())
+
+
 @frozen
 class Exported:
     head: Head
@@ -66,6 +73,8 @@ class Exported:
 
 def read(source: Source) -> list[Exported]:
     """The runs in an export or its file, the outermost first. Raises `UsageError` if it is none."""
+    if not isinstance(source, dict | str | os.PathLike):
+        raise UsageError(f"An exported run is a file's path or its data, not {source!r:.80}.")
     name = "The document" if isinstance(source, dict) else os.fspath(source)
     try:
         document = source if isinstance(source, dict) else json.loads(Path(source).read_bytes())

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fsm_agent.errors import NotFound, StoreError, UsageError
 from fsm_agent.machine.facts import Ask, Step, UserMessage
-from fsm_agent.machine.messages import valid_text
+from fsm_agent.machine.messages import Usage, valid_text
 from fsm_agent.machine.setup import DONE, PAUSED
 from fsm_agent.machine.state import RunState, Status
 from fsm_agent.store import codec, inbox
@@ -55,10 +55,14 @@ class Head(NamedTuple):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
 
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens)
+
 
 HEAD_COLUMNS = ", ".join(Head._fields)
 _SUMMARY = Head._fields.index("status")
-_PROGRESS = 3
+_PROGRESS = Head._fields.index("state") - _SUMMARY
 """Where in a summary the columns begin that no index holds. Most appends set only those."""
 
 
@@ -122,7 +126,8 @@ def find(tx: Tx, run_id: str, lock: str = "") -> Head | None:
 
 def get(tx: Tx, run_id: str, lock: str = "") -> Head:
     if (head := find(tx, run_id, lock)) is None:
-        raise NotFound(f"There is no run {run_id!r} in this store. See: fsm-agent runs")
+        way = "See: fsm-agent runs" if isinstance(run_id, str) else "Pass the run's id, as in run.id."
+        raise NotFound(f"There is no run {run_id!r} in this store. {way}")
     return head
 
 

@@ -89,7 +89,7 @@ class Run(Generic[T]):
     @property
     def usage(self) -> Usage:
         """Over all turns, sub-agents included."""
-        return Usage(*self._head[-4:])
+        return self._head.usage
 
     @property
     def title(self) -> str:
@@ -172,7 +172,8 @@ class Run(Generic[T]):
         """In US dollars at list prices, sub-agents included. None if any price is unknown."""
         from fsm_agent import prices
 
-        runs: list[Run[Any]] = [self, *(Run(self._db, head) for head in self._db.read(lambda tx: records.family(tx, self.id))[1:])]
+        below = self._db.read(lambda tx: records.family(tx, self.id))[1:]
+        runs: list[Run[Any]] = [self, *(Run(self._db, head) for head in below)]
         replies = [(reply, step.at) for run in runs for step in run.steps if (reply := reply_in(step.fact))]
         costs = [prices.cost(reply, at) for reply, at in replies]
         # A fork counts the tokens of sub-agents whose runs belong to its original.

@@ -85,8 +85,8 @@ class Store:
         """The newest first. `search` looks in the id and the start of the task."""
         if status not in (None, *get_args(Status)):
             raise UsageError(f"A status is one of {', '.join(get_args(Status))}, not {status!r}.")
-        if min(limit or 0, offset) < 0:
-            raise UsageError("limit and offset cannot be negative.")
+        if not all(isinstance(number, int) and number >= 0 for number in (limit or 0, offset)):
+            raise UsageError("limit and offset must be whole numbers, and not negative.")
         equal = {"status = ?": status, "parent = ?": parent, "forked_from = ?": forked_from}
         tests = {test: valid_text(value) for test, value in equal.items() if value is not None}
         if search:
@@ -158,7 +158,9 @@ class Store:
         if (tool := self.get(item.origin)._folded.setup.tools_by_name.get(item.tool)) is None:
             raise UsageError(f"{item.tool} takes no arguments.")
         kind = jsonschema.validators.validator_for(tool.parameters, default=jsonschema.Draft202012Validator)
-        if fault := next(kind(tool.parameters, registry=referencing.Registry()).iter_errors(arguments), None):
+        faults = kind(tool.parameters, registry=referencing.Registry()).iter_errors(arguments)
+        kept = {name for name, value in arguments.items() if (name, value) in item.arguments.items()}
+        if fault := next((fault for fault in faults if not (fault.path and fault.path[0] in kept)), None):
             place = "".join(f"{part}: " for part in fault.path)
             raise UsageError(f"These cannot replace the arguments of {item.tool}: {place}{fault.message:.300}")
         return arguments
@@ -170,9 +172,8 @@ class Store:
 
     def fork(self, run_id: str, *, at: int, message: Task | None = None, new_id: str | None = None) -> Run[Any]:
         """A new run with a copy of the steps up to `at`, and `message` as its next turn if that is given."""
-        original = self.get(run_id)
         opening = None if message is None else user_message(message)
-        head, steps, state = branches.fork(original._head, original.steps, at, opening, new_id)
+        head, steps, state = self.database.read(lambda tx: branches.fork(tx, run_id, at, opening, new_id))
         append = records.prepare(steps, state)
         self._add([(head, append)])
         pending = self.database.read(lambda tx: inbox.waiting(tx, head.id))
@@ -182,8 +183,7 @@ class Store:
         """The run as JSON-ready data, also written to `path` if that is given."""
         document = self.database.read(lambda tx: exports.export(tx, run_id))
         if path is not None:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            Path(path).write_text(exports.as_text(document), encoding="utf-8")
+            exports.write(Path(path), exports.as_text(document))
         return document
 
     def import_run(self, source: exports.Source) -> Run[Any]:

@@ -4,16 +4,14 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 from fsm_agent.errors import OutcomeUnknown
 
-
-class TimedOut(OutcomeUnknown):
-    pass
+_UNANSWERED = ("OutcomeUnknown", "Timeout", "ConnectionReset", "Disconnected", "RemoteProtocol", "ReadError")
 
 
 class _Raised:
@@ -30,7 +28,7 @@ async def invoke(function: Callable[[], Any], timeout: float | None = None) -> A
         async with asyncio.timeout(timeout):
             result = await asyncio.shield(task)
     except TimeoutError:
-        raise TimedOut(f"The call timed out after {timeout:g} seconds.") from None
+        raise OutcomeUnknown(f"The call timed out after {timeout:g} seconds.") from None
     finally:
         task.cancel()
     if isinstance(result, _Raised):
@@ -63,7 +61,8 @@ def _in_thread(function: Callable[[], Any]) -> "asyncio.Future[Any]":
 
     def work() -> None:
         try:
-            future.set_result(function())
+            result = function()
+            future.set_result(list(result) if isinstance(result, Iterator) else result)
         except SystemExit as error:  # From argparse or click, say. In a thread it cannot mean a signal.
             future.set_result(_Raised(RuntimeError(f"it called exit({error.code!r})")))
         except (StopIteration, asyncio.CancelledError) as error:
@@ -75,16 +74,21 @@ def _in_thread(function: Callable[[], Any]) -> "asyncio.Future[Any]":
     return asyncio.wrap_future(future)
 
 
-def is_timeout(error: BaseException) -> bool:
-    """Whether the side effect may have happened. HTTP and database libraries each have their own class for it."""
-    return (
-        isinstance(error, OutcomeUnknown) or _named(error, "Timeout") or _named(getattr(error, "reason", 0), "Timeout")
-    )
+def outcome_is_unknown(error: BaseException) -> bool:
+    """Whether a request may have arrived though no answer came. Each library has its own classes for that."""
+    return _caused_by(error, _UNANSWERED)
 
 
 def is_transient(error: BaseException) -> bool:
-    return is_timeout(error) or _named(error, "Connect") or _named(getattr(error, "reason", 0), "Connect")
+    return _caused_by(error, (*_UNANSWERED, "Connect"))
 
 
-def _named(error: object, word: str) -> bool:
-    return any(word in kind.__name__ for kind in type(error).__mro__)
+def _caused_by(error: BaseException, words: tuple[str, ...]) -> bool:
+    errors = [error]
+    for each in errors:  # The list grows by what each one wraps.
+        if any(word in kind.__name__ for kind in type(each).__mro__ for word in words):
+            return True
+        cause = each.__cause__ if each.__suppress_context__ else each.__context__
+        wrapped = (cause, *each.args, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ()))
+        errors += [inner for inner in wrapped if isinstance(inner, BaseException) and inner not in errors]
+    return False

@@ -14,6 +14,8 @@ class Output:
     """Reads an answer as an instance of the user's type."""
 
     def __init__(self, kind: Any) -> None:
+        if isinstance(kind, dict | str):
+            raise UsageError(f"output= takes a class, not {kind!r:.80}.")
         try:
             self._adapter, self.schema = hints.adapt(kind, [kind])
         except (PydanticUserError, NameError, TypeError) as error:

@@ -31,7 +31,7 @@ def _text(value: Any) -> str:
     from pydantic_core import to_jsonable_python
 
     with suppress(Exception):
-        plain = to_jsonable_python(value, fallback=_stand_in)
+        plain = to_jsonable_python(_named(value), fallback=_stand_in)
         return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
     return _printed(value)
 
@@ -40,7 +40,14 @@ def _stand_in(value: Any) -> Any:
     if attrs.has(type(value)):
         # A field kept out of the repr is often a secret.
         return attrs.asdict(value, recurse=False, filter=lambda field, _: bool(field.repr))
-    return _printed(value)
+    return dict(value) if hasattr(value, "keys") else _printed(value)
+
+
+def _named(value: Any) -> Any:
+    """JSON would make a bare list of a named tuple."""
+    if type(value) is list:
+        return [_named(each) for each in value]
+    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else value
 
 
 def _printed(value: Any) -> str:
@@ -51,6 +58,8 @@ def _printed(value: Any) -> str:
 
 def explain(error: BaseException) -> str:
     """An exception in words for the model."""
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(explain, error.exceptions))
     message = _printed(error)
     if not (isinstance(error, ToolError) and message):
         message = f"{type(error).__name__}: {message}" if message else type(error).__name__

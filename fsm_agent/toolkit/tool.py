@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol, cast, overload, runtime_checkable
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 from typing_extensions import ParamSpec, TypeVar
 
 from fsm_agent.errors import UsageError
@@ -42,12 +42,14 @@ class Tool(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
-    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
-        """Let `@tool` decorate a method."""
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        """Let `@tool` decorate a method or a class method."""
+        if self.parameters.unbound and next(iter(inspect.signature(self.function).parameters)) == "cls":
+            instance = owner or instance
         if instance is None or not self.parameters.unbound:
             return self
         bound = partial(cast(Any, self.function), instance)
-        return Tool(bound, self.spec, self.parameters.bound(), self.approval, self.retries, self.timeout)
+        return evolve(self, function=bound, parameters=evolve(self.parameters, unbound=False))
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}({', '.join(self.spec.parameters.get('properties', {}))})>"
@@ -125,10 +127,16 @@ def _build(
     approval: Approval = False,
     polling: bool = False,
 ) -> Tool:
-    from fsm_agent.toolkit.parameters import describe
+    from fsm_agent.toolkit.describing import describe
 
-    if isinstance(function, Tool):
-        raise UsageError(f"{function.name} is a tool already. For other options, start from its .function.")
+    function = function.__func__ if isinstance(function, classmethod | staticmethod) else function
+    if isinstance(inner := inspect.unwrap(function.func if isinstance(function, partial) else function), Tool):
+        raise UsageError(f"{inner.name} is a tool already. Put @tool outermost, or start from its .function.")
+    for option, value in {"idempotent": idempotent, "polling": polling}.items():
+        if not isinstance(value, bool):
+            raise UsageError(f"{option} must be True or False, not {value!r}.")
+    if not isinstance(description, str | None):
+        raise UsageError(f"description must be text, not {description!r:.80}.")
     if not callable(function):
         raise UsageError(f"A tool must be a function, not {function!r}. To name one, write @tool(name=...).")
     name = _name_of(function) if name is None else name

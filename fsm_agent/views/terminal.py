@@ -108,9 +108,9 @@ class Printer:
             entries = [entry for entry in entries if entry.kind not in ("thought", "action")]
         self._print("\n".join([step_line(step, self._narrator.run), *map(entry_line, entries)]) + "\n", None)
 
-    def on_delta(self, delta: Delta | Retracted) -> None:
+    def on_delta(self, delta: Delta) -> None:
         if isinstance(delta, Retracted):
-            self._print(labelled("error", "That reply broke off and does not count.") + "\n", None)
+            self._print(labelled("error", f"That reply does not count: {delta.error}") + "\n", None)
             return
         if isinstance(delta, CallDelta):
             part, head, text = f"call {delta.index}", labelled("action", f"{delta.tool} "), delta.arguments
