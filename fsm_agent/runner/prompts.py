@@ -13,7 +13,8 @@ class Prompts:
 
     system: str = (
         "Solve the task step by step. Before each tool call, write one short thought on why you need it. "
-        "Never guess what a tool can look up or compute. When you know the answer, reply with it and call no tool."
+        "Never guess what a tool can look up or compute. When the results answer the whole question, reply with the "
+        "answer and call no tool. Leave out what was not asked."
     )
     output: str = "Your final answer must be one JSON value and nothing else, valid for this JSON Schema:\n$schema"
     text_protocol: str | None = None
