@@ -122,7 +122,8 @@ def test_an_approved_sub_agent_is_resumed_after_a_crash(make):
 def test_a_sub_agent_spends_no_more_than_its_parent_has_left(make):
     pay, effects = recorder()
     child = helper(lambda request: Reply("", (call("pay", amount=len(effects)),), Usage(200, 0)), pay)
-    agent = make([call("helper", task="Pay"), "Done"], child, limits=Limits(token_budget=500))
+    script = [Reply("", (call("helper", task="Pay"),), Usage(10, 0)), "Done"]
+    agent = make(script, child, limits=Limits(token_budget=500))
     run = agent.run("Go")
     assert (run.stop_reason, effects) == ("token_budget", [0, 1, 2])
     assert_replays(agent, agent.store.export(run.id))
