@@ -22,39 +22,36 @@ class _Cursor:
     edge: Edge | None = None
 
 
-class _QuietState(transitions.State):
-    """Handlers are run by the driver's loop. The base class would log two lines an edge at INFO."""
+class _Row(transitions.Transition):
+    """Handlers are run by the driver's loop, so a row skips the base class's callbacks and its logging at INFO."""
 
-    def enter(self, event_data: Any) -> None: ...
+    def __init__(self, source: str, edge: Edge, when: Guard | None) -> None:
+        super().__init__(source, edge.dest)
+        self.edge, self.when = edge, when
 
-    def exit(self, event_data: Any) -> None: ...
-
-
-def _condition(edge: Edge, when: Guard | None) -> Any:
-    def holds(cursor: _Cursor) -> bool:
-        cursor.edge = edge
+    def execute(self, event_data: Any) -> bool:
+        cursor: _Cursor = event_data.model
         try:
-            return when is None or bool(when(cursor.run, cursor.limits))
+            if self.when and not self.when(cursor.run, cursor.limits):
+                return False
         except Exception as error:
-            raise AgentError(f"The guard {edge.guard} of {cursor.state} raised {error!r}.") from error
-
-    return holds
+            raise AgentError(f"The guard {self.edge.guard} of {cursor.state} raised {error!r}.") from error
+        cursor.edge = self.edge
+        event_data.machine.set_state(self.dest, cursor)
+        return True
 
 
 class Chooser:
     def __init__(self, states: Sequence[str], rows: Sequence[tuple[Edge, Guard | None]]) -> None:
-        machine = transitions.Machine(
-            model=None, states=[_QuietState(name) for name in states], initial=DONE, auto_transitions=False
-        )
+        machine = transitions.Machine(model=None, states=list(states), initial=DONE, auto_transitions=False)
+        self._advance = transitions.Event("advance", machine)
         for edge, when in rows:
-            sources = [name for name in states if name != DONE] if edge.source == ANY else [edge.source]
-            for source in sources:
-                machine.add_transition("advance", source, edge.dest, conditions=_condition(edge, when))
-        self._advance = machine.events["advance"]
+            for source in [name for name in states if name != DONE] if edge.source == ANY else [edge.source]:
+                self._advance.add_transition(_Row(source, edge, when))
 
     def choose(self, run: RunState, limits: Limits) -> Edge:
         """The first row of the run's state whose guard holds."""
         cursor = _Cursor(run.state, run, limits)
-        self._advance.trigger(cursor, cursor)
+        self._advance.trigger(cursor)
         assert cursor.edge is not None
         return cursor.edge

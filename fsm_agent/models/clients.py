@@ -5,8 +5,6 @@ import atexit
 import importlib
 import os
 from collections.abc import AsyncIterator
-from functools import cache
-from ssl import SSLContext
 from typing import Any
 
 from attrs import define, field, frozen
@@ -104,29 +102,21 @@ async def _close_orphans() -> None:
 def _build(provider: Provider) -> Shared:
     with needs_extra(provider.name, f"A model of {provider.name}"):
         sdk = importlib.import_module(provider.name)
-    import httpx2
+    from fsm_agent.models.carrier import Carrier
 
     # A quarter of the open files leaves room for the other SDK, the store and the tools.
     files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
-    limits = httpx2.Limits(max_connections=min(files // 4, MAX_CONNECTIONS) if files > 0 else MAX_CONNECTIONS)
     client = getattr(sdk, provider.client_class)(
         api_key="unused",  # Any key stops the SDK from looking for credentials of its own.
         base_url=provider.url,
         max_retries=0,
-        http_client=sdk.DefaultAioHttpClient(limits=limits, verify=_certificates()),
+        http_client=Carrier(min(files // 4, MAX_CONNECTIONS) if files > 0 else MAX_CONNECTIONS),
     )
     no_key = {"authorization": sdk.omit}
     found = [name.lower() for name in client.default_headers if name != "anthropic-version"]
     bare = dict.fromkeys([*found, "x-stainless-retry-count", "x-stainless-read-timeout"], sdk.omit)
     plain = {"accept": "application/json", "content-type": "application/json", "user-agent": client.user_agent}
     return Shared(client, no_key, {**bare, **plain, **no_key})
-
-
-@cache
-def _certificates() -> SSLContext:
-    import httpx2
-
-    return httpx2.create_ssl_context()
 
 
 def _abandon() -> None:

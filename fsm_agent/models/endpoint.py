@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from attrs import field, frozen
+from attrs import define, field, frozen
 
 from fsm_agent.errors import UsageError
 from fsm_agent.models.base import ModelFailure
@@ -39,7 +39,7 @@ class Route:
         return text
 
 
-@frozen(repr=False)
+@define(repr=False, eq=False)
 class Endpoint:
     """What the user said about the server."""
 
@@ -48,6 +48,7 @@ class Endpoint:
     api_key: str | None
     headers: Mapping[str, str]
     client: Any
+    _last: tuple[object, Route] | None = field(init=False, default=None)
 
     def __attrs_post_init__(self) -> None:
         if self.base_url is not None:
@@ -71,6 +72,15 @@ class Endpoint:
 
     def route(self, path: str) -> Route:
         """Read the environment now, so that a key which is set or mended later counts."""
+        if self.client:
+            return self._route(path)
+        variables = (self.provider.url_variable, *self.provider.key_variables)
+        situation = (path, *map(os.environ.get, variables))
+        if (last := self._last) is None or last[0] != situation:
+            last = self._last = situation, self._route(path)
+        return last[1]
+
+    def _route(self, path: str) -> Route:
         provider = self.provider
         given = str(self.client.base_url) if self.client else self.base_url
         parts = _split(given or os.environ.get(provider.url_variable) or provider.url, provider.url_variable)

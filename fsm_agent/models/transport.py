@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     import httpx2
 
 DEFAULT_TIMEOUT = 600.0
-CONNECT_TIMEOUT = 10.0
 LINGER = 0.25
 """Seconds to wait for a finished stream's last bytes, without which its connection cannot be used again."""
 DONE = {"type": "[DONE]"}
 """The event that stands for the line `data: [DONE]`."""
+
+# The SDKs make a deep copy of each default that is left to them, and a key that they do not send.
+_OPTIONS = {"max_retries": 0, "params": {}, "post_parser": lambda response: response, "idempotency_key": ""}
 
 Take = Callable[[Any], bool]
 
@@ -35,10 +37,9 @@ async def post(endpoint: Endpoint, route: Route, body: bytes, timeout: float | N
         payload = {"body": json.loads(body)}  # The clients for Azure, Bedrock and Vertex find their URL in the body.
     import httpx2
 
-    # The SDKs make a deep copy of each default that is left to them.
-    options: dict[str, Any] = {"headers": headers, "max_retries": 0, "params": {}, **endpoint.provider.options}
+    options: dict[str, Any] = {"headers": headers, **_OPTIONS, **endpoint.provider.options}
     if timeout:
-        options["timeout"] = httpx2.Timeout(timeout, connect=min(timeout, CONNECT_TIMEOUT), pool=None)
+        options["timeout"] = timeout
     send: Any = partial(asyncio.to_thread, client.post) if endpoint.blocking else client.post
     try:
         response: httpx2.Response = await send(

@@ -23,14 +23,27 @@ class _Raised:
 
 async def invoke(function: Callable[[], Any], timeout: float | None = None) -> Any:
     """Call in a copy of the caller's context. A time-out or a cancel returns at once, even if the function does not."""
-    task = asyncio.ensure_future(_call(function))
+    loop = asyncio.get_running_loop()
+    outcome = loop.create_future()
+
+    def settle(result: Any) -> None:
+        if not outcome.done():
+            outcome.set_result(result)
+
+    async def call() -> None:
+        settle(await _call(function))
+
+    def expire() -> None:
+        settle(_Raised(OutcomeUnknown(f"The call timed out after {timeout:g} seconds.")))
+
+    task = loop.create_task(call())
+    timer = loop.call_later(timeout, expire) if timeout else None
     try:
-        async with asyncio.timeout(timeout):
-            result = await asyncio.shield(task)
-    except TimeoutError:
-        raise OutcomeUnknown(f"The call timed out after {timeout:g} seconds.") from None
+        result = await outcome
     finally:
         task.cancel()
+        if timer:
+            timer.cancel()
     if isinstance(result, _Raised):
         raise result.error
     return result
