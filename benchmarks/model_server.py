@@ -44,7 +44,7 @@ def response(api: str, stream: bool, model: str, key: int, steps: int, width: in
 
 
 async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with suppress(asyncio.IncompleteReadError, ConnectionError):
+    with suppress(asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError):
         while head := await reader.readuntil(b"\r\n\r\n"):
             body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head, re.I)[1]))
             model, steps, width, wait, kind = SCRIPT.search(body).groups()

@@ -51,7 +51,7 @@ def ms(work: Callable[[], object], repeats: int = 3) -> float:
 
 
 def process_ms(*words: Any) -> float:
-    return ms(lambda: subprocess.run(list(map(str, words)), check=True, stdout=subprocess.DEVNULL), 7)
+    return ms(lambda: subprocess.run(list(map(str, words)), check=True, capture_output=True), 7)
 
 
 def remote(url: str, store: Path, model: str) -> Agent:

@@ -1,6 +1,5 @@
 """What all commands share: the group, `--store`, `--json`, and errors as one line."""
 
-import functools
 import inspect
 import json
 import os
@@ -74,14 +73,16 @@ def print_json(value: Any) -> None:
 
 def hint(store: Store, *words: str, after: str = "") -> str:
     """A command to paste, on this store."""
-    label = store.database.label
-    where = [] if label == _default_label() else ["--store", label]
+    where = [] if _is_default(store) else ["--store", store.database.label]
     subcommand, *rest = words
     line = [subcommand, *where, "--", *rest] if rest and rest[0].startswith("-") else [*words, *where]
     return f"fsm-agent {shlex.join(line)} {after}".strip()
 
 
-@functools.cache
-def _default_label() -> str:
+def _is_default(store: Store) -> bool:
     where = locate(None)
-    return where if "://" in where else os.path.realpath(where)
+    if "://" in where and "://" in store.database.label:
+        from fsm_agent.store.postgres_url import parse
+
+        return store.database.label == parse(where).label
+    return store.database.label == os.path.realpath(where)

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 from attrs import asdict
@@ -10,7 +10,6 @@ from attrs import asdict
 from fsm_agent.cli import reports
 from fsm_agent.cli.common import command, existing_store, listed_store, print_json, run_argument
 from fsm_agent.cli.loading import load_agent
-from fsm_agent.drawing import Diagram, machine_diagram
 from fsm_agent.errors import UsageError
 from fsm_agent.machine.setup import Setup
 from fsm_agent.machine.state import Status
@@ -20,6 +19,9 @@ from fsm_agent.store.codec import converter
 from fsm_agent.store.run import Snapshot
 from fsm_agent.views import stepper
 from fsm_agent.views.terminal import entry_line, one_line, say
+
+if TYPE_CHECKING:
+    from fsm_agent.drawing import Diagram
 
 LISTED = 50
 
@@ -131,7 +133,9 @@ def _chosen(
     status: Any,
     agent: str | None,
     architecture: bool,
-) -> Diagram:
+) -> "Diagram":
+    from fsm_agent.drawing import machine_diagram
+
     if bool(run_id) + many + bool(agent) > 1:
         raise UsageError("Give one of RUN, --runs and --agent.")
     needs = (

@@ -53,12 +53,13 @@ def child_run_id(uid: str, reply_seq: int, index: int) -> str:
 
 def fork(
     tx: Tx, run_id: str, at: int, message: UserMessage | None, new_id: str | None
-) -> tuple[Head, list[Step], RunState]:
-    """The head, the steps and the state of a new run that shares the steps up to `at`."""
+) -> tuple[Head, records.Append, list[Step], RunState]:
+    """The head, the rows, the steps and the state of a new run that shares the steps up to `at`."""
     original = records.get(tx, run_id)
     if not (type(at) is int and 1 <= at <= original.seq):
         raise UsageError(f"Run {run_id!r} has the steps 1 to {original.seq}, so it cannot be forked at {at!r}.")
-    steps = records.steps(tx, original)
+    rows, setups = records.step_rows(tx, original)
+    steps = records.decode(original, rows, setups)
     copied = [*steps[: at - 1], evolve(steps[at - 1], inherited=tuple(sorted(_begun(tx, original, steps, at))))]
     run = fold.fold(copied)
     if message:
@@ -66,7 +67,10 @@ def fork(
             copied.append(fixed_step(run, DONE, "cancelled", Cancelled()))
         copied.append(fixed_step(run, OBSERVE, None, message))
     columns: dict[str, Any] = {"forked_from": run_id, "forked_at": at, "recipe": original.recipe}
-    return records.new_head(new_id, fold.fold(steps[:1]).opening, **columns), copied, run
+    new, kept = records.prepare(copied[at - 1 :], run), rows[: at - 1]
+    named = [(name, body) for name, body in setups.items() if any(name in row for row in kept)]
+    append = new._replace(rows=kept + new.rows, setups=named + new.setups)
+    return records.new_head(new_id, fold.fold(steps[:1]).opening, **columns), append, copied, run
 
 
 def _begun(tx: Tx, head: Head, steps: Sequence[Step], at: int) -> set[str]:

@@ -7,9 +7,11 @@ import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -19,6 +21,7 @@ T = TypeVar("T")
 
 WATCH_SECONDS = 0.1
 MAX_BATCH = 256
+WAKES_PER_TURN = 16
 MAX_ATTEMPTS = 8
 
 
@@ -119,11 +122,8 @@ class Database(ABC):
         loop = asyncio.get_running_loop()
         future: asyncio.Future[T] = loop.create_future()
 
-        def done(result: T, error: BaseException | None) -> None:
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(_settle, future, result, error)
-
-        self.submit(Job(work, sync, done))
+        outbox = _outboxes.get(loop) or _outboxes.setdefault(loop, _Outbox())
+        self.submit(Job(work, sync, partial(outbox.post, future)))
         return future
 
     def submit(self, job: Job) -> None:
@@ -131,7 +131,7 @@ class Database(ABC):
         with self._starting:
             self._jobs.put(job)
             if not self._writing:
-                threading.Thread(target=_serve_and_let_go, args=([self],), name="fsm-agent store", daemon=True).start()
+                threading.Thread(target=self._serve, name="fsm-agent store", daemon=True).start()
                 self._writing = True
 
     def _serve(self) -> None:
@@ -201,11 +201,34 @@ class Database(ABC):
             self._start_afresh()
 
 
-def _serve_and_let_go(held: list[Database]) -> None:
-    """The last reference closes the connections. A fork in the middle of that leaves SQLite locked in the child."""
-    held[0]._serve()
-    with _fork_lock:
-        held.clear()
+class _Outbox:
+    """Hands outcomes to one event loop a few at a time. A commit for hundreds of runs would otherwise wake them all
+    in one turn of the loop, and hold up everything else on it."""
+
+    def __init__(self) -> None:
+        self._outcomes: deque[tuple[asyncio.Future[Any], Any, BaseException | None]] = deque()
+        self._lock = threading.Lock()
+
+    def post(self, future: "asyncio.Future[T]", result: T, error: BaseException | None) -> None:
+        loop = future.get_loop()
+        with self._lock:
+            self._outcomes.append((future, result, error))
+            is_first = len(self._outcomes) == 1
+        try:
+            if is_first:
+                loop.call_soon_threadsafe(self._deliver, loop)
+        except RuntimeError:  # The loop has closed.
+            self._outcomes.clear()
+
+    def _deliver(self, loop: asyncio.AbstractEventLoop) -> None:
+        with self._lock:
+            for _ in range(min(len(self._outcomes), WAKES_PER_TURN)):
+                _settle(*self._outcomes.popleft())
+            if self._outcomes:
+                loop.call_soon(self._deliver, loop)
+
+
+_outboxes: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Outbox]" = weakref.WeakKeyDictionary()
 
 
 def _settle(future: "Future[T] | asyncio.Future[T]", result: T, error: BaseException | None) -> None:
@@ -220,6 +243,8 @@ def _settle(future: "Future[T] | asyncio.Future[T]", result: T, error: BaseExcep
 _open: "weakref.WeakSet[Database]" = weakref.WeakSet()
 _forking: list[Database] = []
 _fork_lock = threading.Lock()
+finalizing = threading.RLock()
+"""Held while a store that nobody uses is closed. A fork at that moment would leave SQLite locked in the child."""
 
 
 def _before_fork() -> None:
@@ -227,9 +252,11 @@ def _before_fork() -> None:
     _forking.extend(_open)
     for database in _forking:
         database._before_fork()
+    finalizing.acquire()
 
 
 def _after_fork(in_child: bool) -> None:
+    finalizing.release()
     while _forking:
         _forking.pop()._after_fork(in_child)
     _fork_lock.release()

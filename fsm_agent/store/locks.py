@@ -12,6 +12,8 @@ import weakref
 from contextlib import closing, suppress
 from pathlib import Path
 
+from fsm_agent.store.database import finalizing
+
 
 class OwnerLock:
     """Make it inside a write transaction of the store, so that no sweep meets a file that is not yet locked."""
@@ -33,7 +35,8 @@ class OwnerLock:
 
 
 def _release(connection: sqlite3.Connection, path: Path, pid: int) -> None:
-    connection.close()
+    with finalizing:
+        connection.close()
     if pid == os.getpid():
         with suppress(OSError):
             path.unlink()

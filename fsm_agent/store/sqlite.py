@@ -12,7 +12,7 @@ from typing import cast
 
 from fsm_agent.errors import StoreError
 from fsm_agent.store import locks
-from fsm_agent.store.database import Database, Tx
+from fsm_agent.store.database import Database, Tx, finalizing
 from fsm_agent.store.schema import FORMAT_VERSION, MIGRATIONS, Builder, refuse_newer
 
 APPLICATION_ID = 0x46534D41  # "FSMA"
@@ -67,7 +67,7 @@ class SQLite(Database):
         self._lock: locks.OwnerLock | None = None
         self._writer = _Connection(f"{path.as_uri()}?mode=rw" if path else MEMORY)
         self._reader = _Connection(f"{path.as_uri()}?mode=rw") if path else self._writer
-        weakref.finalize(self, _close, self._reader, self._writer).atexit = False
+        weakref.finalize(self, _finalize, self._reader, self._writer).atexit = False
         super().__init__()
         with self.translated():
             if self._version() < FORMAT_VERSION:
@@ -142,7 +142,8 @@ class SQLite(Database):
                 time.sleep(0.01)
 
     def close(self) -> None:
-        _close(self._reader, self._writer)
+        self._reader.close()
+        self._writer.close()
 
     def _before_fork(self) -> None:
         self._reader.lock.acquire()
@@ -158,13 +159,16 @@ class SQLite(Database):
         super()._after_fork(in_child)
 
 
-def _close(*connections: _Connection) -> None:
-    for connection in connections:
-        connection.close()
+def _finalize(*connections: _Connection) -> None:
+    with finalizing:
+        for connection in connections:
+            connection.close()
 
 
 _by_file: "weakref.WeakValueDictionary[tuple[Path, int], SQLite]" = weakref.WeakValueDictionary()
 _opening = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release)
 
 
 def open_file(path: Path, create: bool) -> SQLite:

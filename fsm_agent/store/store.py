@@ -173,8 +173,7 @@ class Store:
     def fork(self, run_id: str, *, at: int, message: Task | None = None, new_id: str | None = None) -> Run[Any]:
         """A new run with a copy of the steps up to `at`, and `message` as its next turn if that is given."""
         opening = None if message is None else user_message(message)
-        head, steps, state = self.database.read(lambda tx: branches.fork(tx, run_id, at, opening, new_id))
-        append = records.prepare(steps, state)
+        head, append, steps, state = self.database.read(lambda tx: branches.fork(tx, run_id, at, opening, new_id))
         self._add([(head, append)])
         pending = self.database.read(lambda tx: inbox.waiting(tx, head.id))
         return loaded(self.database, append.summarised(head), steps, pending, state)
