@@ -153,8 +153,11 @@ def lag(url: str, store: Path) -> None:
     alone = statistics.median(asyncio.run(worst()) for _ in range(3))
     with subprocess.Popen([sys.executable, "-c", RIVAL, store]) as rival:
         contended = statistics.median(asyncio.run(worst()) for _ in range(3))
+        gc.freeze()  # Otherwise the worst lag is Python's collector, going over the objects that the SDK's import made.
+        frozen = statistics.median(asyncio.run(worst()) for _ in range(3))
         rival.kill()
     print(f"Worst lag of the loop with 200 runs: {alone:.0f} ms alone, {contended:.0f} ms with another writer")
+    print(f"The same with another writer, after gc.freeze(): {frozen:.0f} ms")
 
 
 def crowd(url: str, store: Path) -> None:

@@ -1,15 +1,20 @@
 """Naming a model, its credentials, and the life of its client."""
 
 import asyncio
+import gzip
+import json
 import os
+import shutil
+import ssl
 import subprocess
 import sys
 
 import anthropic
 import openai
 import pytest
-from loopback import Loopback
+from loopback import Loopback, Raw
 
+from fsm_agent import Message
 from fsm_agent.errors import UsageError
 from fsm_agent.machine.messages import Message
 from fsm_agent.models import (
@@ -217,3 +222,42 @@ def test_two_thousand_requests_at_once_fit_in_the_usual_limit_of_open_files():
     with Loopback("ok") as server:
         run_script(script, server.url)
     assert len(server.requests) == 2_000
+
+
+def test_a_redirect_is_not_followed_and_no_cookie_is_kept():
+    with Loopback("stolen") as other:
+        moved = Raw("", 307, {"location": f"{other.url}/v1/messages", "set-cookie": "session=1"})
+        with Loopback(moved, "fine") as server:
+            model = AnthropicModel("m", base_url=server.url.replace("127.0.0.1", "localhost"), api_key="secret-key")
+            with pytest.raises(ModelFailure, match="307"):
+                ask(model)
+            assert ask(model).text == "fine"
+    assert other.requests == [] and "cookie" not in server.requests[1].headers
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_compressed_reply_is_read(stream):
+    body = json.dumps({"choices": [{"message": {"content": "packed"}}]}).encode()
+    with Loopback(Raw(gzip.compress(body), headers={"content-encoding": "gzip"})) as server:
+        request = Request("", [Message("user", "Hi")])
+        reply = asyncio.run(ChatModel("m", base_url=server.url).reply(request, [].append if stream else None))
+    assert reply.text == "packed"
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_https_is_verified(tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    options = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1".split()  # noqa: SIM905
+    subprocess.run(["openssl", *options, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server = Loopback("safe")
+    server._server.socket = context.wrap_socket(server._server.socket, server_side=True)
+    url = server.url.replace("http", "https")
+    code = f"import fsm_agent; print(fsm_agent.Agent('m', base_url='{url}', store=':memory:').run('Hi').answer)"
+    with server:
+        trusting, wary = (
+            subprocess.run([sys.executable, "-c", code], env=os.environ | env, capture_output=True, text=True)
+            for env in ({"SSL_CERT_FILE": str(certificate)}, {})
+        )
+    assert trusting.stdout == "safe\n" and "certificate" in wary.stderr and len(server.requests) == 1

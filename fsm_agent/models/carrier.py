@@ -4,8 +4,10 @@ Their own aiohttp client passes each request through cookies, redirects and auth
 tenth of a step, would share cookies between servers, and would follow a redirect to another host with the key.
 """
 
+import asyncio
 import socket
 import ssl
+import threading
 from collections.abc import AsyncIterator
 from functools import cache
 from typing import Any
@@ -26,7 +28,7 @@ class Carrier(httpx2.AsyncClient):
     def __init__(self, connections: int) -> None:
         super().__init__(transport=httpx2.AsyncBaseTransport(), trust_env=False)
         self._connections = connections
-        self._certificates = _certificates()
+        self._certificates: ssl.SSLContext | None = None
         self._session: aiohttp.ClientSession | None = None
         self._proxies = getproxies()
         self._proxy_of: dict[tuple[str, bytes], str | None] = {}
@@ -37,8 +39,10 @@ class Carrier(httpx2.AsyncClient):
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **unused: Any) -> httpx2.Response:
         if self._session is None:
-            connector = aiohttp.TCPConnector(limit=self._connections, ssl=self._certificates, socket_factory=_socket)
+            connector = aiohttp.TCPConnector(limit=self._connections, socket_factory=_socket)
             self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        if self._certificates is None and request.url.scheme == "https":
+            self._certificates = await asyncio.to_thread(_certificates)
         timeout = request.extensions["timeout"]
         answer = await self._session.request(
             request.method,
@@ -46,6 +50,7 @@ class Carrier(httpx2.AsyncClient):
             data=request.extensions.pop("content"),
             headers=request.headers.multi_items(),
             allow_redirects=False,
+            ssl=self._certificates or True,
             proxy=self._proxy(request.url) if self._proxies else None,
             timeout=aiohttp.ClientTimeout(sock_connect=min(timeout, CONNECT_TIMEOUT), sock_read=timeout),
         )
@@ -94,11 +99,14 @@ class _Body(httpx2.AsyncByteStream):
 
 
 _NO_BODY = httpx2.ByteStream(b"")
+_load_certificates = cache(httpx2.create_ssl_context)
+_loading = threading.Lock()
 
 
-@cache
 def _certificates() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
+    """One context for all: aiohttp keeps connections apart by it."""
+    with _loading:
+        return _load_certificates()
 
 
 def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
