@@ -14,7 +14,6 @@ import openai
 import pytest
 from loopback import Loopback, Raw
 
-from fsm_agent import Message
 from fsm_agent.errors import UsageError
 from fsm_agent.machine.messages import Message
 from fsm_agent.models import (

@@ -207,3 +207,13 @@ def test_a_store_of_each_released_format_opens_whole_and_resumes(fixture, tmp_pa
     pay, effects = recorder(approval=True)
     store.approve(store.get("paused").pending[0].id)
     assert (make(["Paid"], pay, store=store).resume("paused").answer, effects) == ("Paid", [1])
+
+
+def test_after_a_process_has_ended_the_file_alone_is_the_store(tmp_path):
+    code = """if True:
+        from fsm_agent import Agent, testing
+        agent = Agent(testing.ScriptedModel(["Fine"]), store="runs.db")
+        agent.run("Go")
+    """
+    subprocess.run([sys.executable, "-W", "error", "-c", code], cwd=tmp_path, check=True)
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["runs.db"]

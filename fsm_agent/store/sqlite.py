@@ -1,5 +1,6 @@
 """A store in one SQLite file, or in memory."""
 
+import atexit
 import os
 import sqlite3
 import threading
@@ -145,6 +146,11 @@ class SQLite(Database):
         self._reader.close()
         self._writer.close()
 
+    def drop_lock(self) -> None:
+        if self._lock:
+            self._lock.release()
+            self._lock = None
+
     def _before_fork(self) -> None:
         self._reader.lock.acquire()
         self._writer.lock.acquire()
@@ -153,9 +159,8 @@ class SQLite(Database):
     def _after_fork(self, in_child: bool) -> None:
         self._writer.lock.release()
         self._reader.lock.release()
-        if in_child and self._lock:
-            self._lock.release()
-            self._lock = None
+        if in_child:
+            self.drop_lock()
         super()._after_fork(in_child)
 
 
@@ -169,6 +174,15 @@ _by_file: "weakref.WeakValueDictionary[tuple[Path, int], SQLite]" = weakref.Weak
 _opening = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release)
+
+
+@atexit.register
+def _tidy_up() -> None:
+    """The last connection to close folds the log into the file, so that the file alone is the whole store."""
+    for database in list(_by_file.values()):
+        if not database.leases:
+            database.close()
+            database.drop_lock()
 
 
 def open_file(path: Path, create: bool) -> SQLite:

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Protocol, cast, overload, runtime_checkable
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypedDict, Unpack, cast, overload, runtime_checkable
 
 from attrs import evolve, field, frozen
 from typing_extensions import ParamSpec, TypeVar
@@ -69,36 +69,21 @@ class ToolSource(Protocol):
         ...
 
 
-@overload
-def tool(
-    function: Callable[P, R],
-    /,
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    parameters: dict[str, Any] | None = None,
-    idempotent: bool = False,
-    retries: int | None = None,
-    timeout: float | None = None,
-    approval: Approval = False,
-    polling: bool = False,
-) -> Tool[P, R]: ...
+class Options(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    parameters: dict[str, Any] | None
+    idempotent: bool
+    retries: int | None
+    timeout: float | None
+    approval: Approval
+    polling: bool
 
 
 @overload
-def tool(
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    parameters: dict[str, Any] | None = None,
-    idempotent: bool = False,
-    retries: int | None = None,
-    timeout: float | None = None,
-    approval: Approval = False,
-    polling: bool = False,
-) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
-
-
+def tool(function: Callable[P, R], /, **options: Unpack[Options]) -> Tool[P, R]: ...
+@overload
+def tool(**options: Unpack[Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Make a tool of a function, sync or async.
 
@@ -113,6 +98,8 @@ def tool(function: Any = None, /, **options: Any) -> Any:
         approval: True, or a predicate on the checked arguments: a person decides before the call runs.
         polling: Calling it again and again with the same arguments is no sign of being stuck.
     """
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise UsageError(f"A tool has no option {min(unknown)}. Its options are {', '.join(Options.__annotations__)}.")
     return partial(_build, **options) if function is None else _build(function, **options)
 
 
