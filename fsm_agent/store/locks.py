@@ -30,8 +30,13 @@ class OwnerLock:
         connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         connection.execute("PRAGMA journal_mode = OFF")
         connection.execute("BEGIN EXCLUSIVE")
-        self.release = weakref.finalize(self, _release, connection, path, os.getpid())
-        self.release.atexit = False  # Runs may still be driven while the interpreter shuts down.
+        self._held = connection, path, os.getpid()
+        self._finalizer = weakref.finalize(self, _release, *self._held)
+        self._finalizer.atexit = False  # Runs may still be driven while the interpreter shuts down.
+
+    def release(self) -> None:
+        if self._finalizer.detach():
+            _release(*self._held)
 
 
 def _release(connection: sqlite3.Connection, path: Path, pid: int) -> None:
