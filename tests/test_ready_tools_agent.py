@@ -1,10 +1,9 @@
 import sqlite3
 from contextlib import closing
 
-from fsm_agent.tools import ask_user, calculator, folder_search, sql_database
-
 from fsm_agent import Agent
 from fsm_agent.testing import ScriptedModel, call
+from fsm_agent.tools import ask_user, calculator, folder_search, sql_database
 
 
 def observations(run):

@@ -4,9 +4,9 @@ from contextlib import suppress
 from fractions import Fraction
 
 import pytest
-from fsm_agent.tools import calculator
 
 from fsm_agent.errors import ToolError
+from fsm_agent.tools import calculator
 
 RESULTS = {
     "14.0 / 123.9 * 100": "11.2994350282486",

@@ -4,9 +4,9 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from fsm_agent.tools import folder_search
 
 from fsm_agent.errors import ToolError, UsageError
+from fsm_agent.tools import folder_search
 
 FILES = {
     "policy/refunds.md": "# Shop\n\nWelcome.\n\n## Refunds\n\nA refund is paid within 14 days of the return.\n",

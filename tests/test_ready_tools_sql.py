@@ -2,9 +2,9 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from fsm_agent.tools import sql_database
 
 from fsm_agent.errors import ToolError, UsageError
+from fsm_agent.tools import sql_database
 
 FOREVER = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
 

@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
-from fsm_agent.tools import search, web_search
 
 from fsm_agent.errors import ToolError, UsageError
+from fsm_agent.tools import search, web_search
 
 KEY = "tvly-secret-key"
 PAGE = {"title": "Tokyo", "url": "https://example.org/tokyo", "content": "14.0 million people", "score": 0.9}
