@@ -137,7 +137,7 @@ TUNED: tuple[Shape, ...] = (
     captain_by_owner,
 )
 UNSEEN: tuple[Shape, ...] = (population_of_two, pay_by_tonnage, ship_by_mayor, mayor_of_captains_birthplace)
-SETS = {"tune": TUNED * 4, "report": (*TUNED, tonnage_with_no_steps, *UNSEEN) * 4}
+SETS = {"tune": TUNED * 4, "report": (*TUNED, tonnage_with_no_steps, *UNSEEN) * 3}
 
 
 class World:
