@@ -19,10 +19,11 @@ from contenders import CONTENDERS, SharedReplies
 from invented_world import SETS, World
 from scores import Result, draw, summarize, table
 
-from fsm_agent import AgentError, models
+from fsm_agent import AgentError
+from fsm_agent.models import Model, ModelFailure, resolve
 
 
-async def compete(model: models.Model, world: World, limit: int | None) -> AsyncIterator[Result]:
+async def compete(model: Model, world: World, limit: int | None) -> AsyncIterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         tools = world.tools(Path(folder))
         for shape, question in world.questions[:limit]:
@@ -81,9 +82,9 @@ def main(
         raise click.UsageError(f"There is no folder {Path(chart).parent} for the chart.")
     settings = {"max_tokens": max_tokens} if max_tokens else None
     try:
-        (resolved,) = models.resolve(model, base_url=base_url, api_key=api_key, settings=settings)
+        (resolved,) = resolve(model, base_url=base_url, api_key=api_key, settings=settings)
         results = asyncio.run(collect(compete(resolved, World(name), limit), log))
-    except (AgentError, models.ModelFailure) as error:
+    except (AgentError, ModelFailure) as error:
         raise click.ClickException(str(error)) from None
     scores = summarize(results)
     data = {"model": resolved.name, "set": name, "scores": [*map(asdict, scores)], "results": [*map(asdict, results)]}

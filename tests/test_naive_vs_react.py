@@ -44,7 +44,7 @@ def captains_birthplace(request):
 
 
 def run_example(monkeypatch, script, *words):
-    monkeypatch.setattr(naive_vs_react.models, "LocalModel", lambda *_, **__: ScriptedModel(script))
+    monkeypatch.setattr(naive_vs_react, "resolve", lambda *_, **__: (ScriptedModel(script),))
     return CliRunner().invoke(naive_vs_react.main, ["--model", "local", "--limit", "1", *map(str, words)])
 
 
