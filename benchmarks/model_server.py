@@ -1,7 +1,8 @@
 """A scripted server for all three APIs that costs almost nothing, so that timings show the client.
 
-The model's name is the script: `s50-c4-w20` makes 50 replies of 4 calls each and waits 20 ms before each. A final `-text` uses the
-text protocol, and `-sub` calls a sub-agent. The tool must start its result with `#N#`, where N is its `key`.
+The model's name is the script: `s50-c4-w20` makes 50 replies of 4 calls each and waits 20 ms before each.
+A final `-text` uses the text protocol, and `-sub` calls a sub-agent.
+The tool must start its result with `#N#`, where N is its `key`.
 Run as a program, it prints its port and serves until its input closes. As `mcp`, it is an MCP server with that tool.
 """
 

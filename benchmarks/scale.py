@@ -93,27 +93,28 @@ def command(url: str, store: Path) -> None:
     for options in ((), ("--stream",), ("--json",)):
         words = (COMMAND, "run", "Go", "--base-url", url, "--tools", tools, "--store", store, "--max-iterations", 999)
         short, long = (process_ms(*words, "--model", f"s{steps}-c1-w0", *options) for steps in (1, 301))
-        print(
-            f"fsm-agent run {' '.join(options)}: {short:.0f} ms for one step, {(long - short) / 300:.2f} ms for each more"
-        )
+        each = (long - short) / 300
+        print(f"fsm-agent run {' '.join(options)}: {short:.0f} ms for one step, {each:.2f} ms for each more")
 
 
 def long(url: str, store: Path) -> None:
-    for transitions in (10_000, 100_000):
+    def measure(transitions: int) -> None:
         agent = pausing(store, transitions // 6)
         run = agent.run("Go")
         run_id, seq = run.id, run.seq
         agent.store.approve(run.pending[0].id)
         del run
+        replay = [COMMAND, "replay", run_id, "--store", store]
         figures = {
-            "replay": ms(lambda: agent.store.get(run_id).replay()),  # noqa: B023
-            "fork": ms(lambda: agent.fork(run_id, at=seq)),  # noqa: B023
-            "resume": ms(lambda: agent.resume(run_id), 1),  # noqa: B023
-            "fsm-agent replay": ms(
-                lambda: subprocess.run([COMMAND, "replay", run_id, "--store", store], capture_output=True)
-            ),  # noqa: B023
+            "replay": ms(lambda: agent.store.get(run_id).replay()),
+            "fork": ms(lambda: agent.fork(run_id, at=seq)),
+            "resume": ms(lambda: agent.resume(run_id), 1),
+            "fsm-agent replay": ms(lambda: subprocess.run(replay, capture_output=True)),
         }
         print(f"{seq:,} transitions:", ", ".join(f"{name} {time:.0f} ms" for name, time in figures.items()))
+
+    measure(10_000)
+    measure(100_000)
 
 
 def listing(url: str, store: Path) -> None:
@@ -181,20 +182,19 @@ def growth(url: str, store: Path) -> None:
 
 
 def local(url: str, store: Path) -> None:
-    def timed(task: str, tokens: int) -> tuple[Any, float]:
-        stream = Agent("local", settings={"max_new_tokens": tokens}, store=store).stream(task)
-        began, first = time.perf_counter(), None
-        with stream:
+    def timed(task: str, tokens: int) -> tuple[fsm_agent.Usage, float, float]:
+        began, moments = time.perf_counter(), []
+        with Agent("local", settings={"max_new_tokens": tokens}, store=store).stream(task) as stream:
             for event in stream:
-                first = first or (isinstance(event, fsm_agent.TextDelta) and time.perf_counter())
-                if isinstance(getattr(event, "fact", None), Reply):
-                    return event.fact.usage, (first - began, time.perf_counter() - first)
+                if isinstance(event, fsm_agent.TextDelta):
+                    moments.append(time.perf_counter())
+                elif moments:
+                    break
+        return stream.run.usage, moments[0] - began, moments[-1] - moments[0]
 
     timed("Hello.", 2)
-    usage, (reading, writing) = timed(f"Tell a long story about these numbers: {list(range(300))}", 100)
-    print(
-        f"Local model: reads {usage.input_tokens / reading:.0f} and writes {usage.output_tokens / writing:.1f} tokens a second"
-    )
+    usage, reading, writing = timed(f"Tell a long story about these numbers: {list(range(300))}", 100)
+    print(f"Local model: reads {usage.input_tokens / reading:.0f}, writes {usage.output_tokens / writing:.1f} tokens/s")
 
 
 PARTS = {part.__name__: part for part in (start, command, long, listing, lag, crowd, growth, local)}

@@ -122,6 +122,7 @@ class Agent(Generic[T]):
     def _add(self, new: list[AnyTool]) -> None:
         if any(isinstance(each, Agent) for each in new):
             raise UsageError("To use an agent as a tool, pass agent.as_tool(name, description).")
+        new = [_unwrapped(each) for each in new]
         sources = [each for each in new if not callable(each) and isinstance(each, ToolSource)]
         tools = [each if isinstance(each, Tool) else tool(each) for each in new if each not in sources]  # type: ignore[arg-type]
         kit = self._kit
@@ -262,6 +263,12 @@ class Agent(Generic[T]):
     def _reading_output(self, run: Run[Any]) -> Run[T]:
         run._read_output = self._kit.output.read if self._kit.output else None
         return run
+
+
+def _unwrapped(new: Any) -> Any:
+    """Since Python 3.13, `@classmethod` no longer lets the tool under it bind itself."""
+    inner = getattr(new, "__func__", None)
+    return inner.__get__(new.__self__) if isinstance(inner, Tool) else new
 
 
 def _typed(output: Any) -> Any:

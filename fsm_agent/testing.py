@@ -8,21 +8,24 @@ from typing import Any
 from attrs import evolve
 
 from fsm_agent.agent import Agent
+from fsm_agent.errors import Diverged, UsageError
 from fsm_agent.machine.facts import Reply
 from fsm_agent.machine.messages import ToolCall, to_json
 from fsm_agent.models.base import CallDelta, Emit, ModelFailure, Request, TextDelta
 from fsm_agent.runner import bridge, verifying
 from fsm_agent.store import exports
+from fsm_agent.toolkit.tool import Tool
 
-__all__ = ["Line", "ScriptedModel", "assert_replays", "call"]
+__all__ = ["Line", "Request", "ScriptedModel", "assert_replays", "call"]
 
 Line = str | ToolCall | Reply | BaseException | list[str | ToolCall]
 Author = Callable[[Request], Line | Awaitable[Line]]
 
 
-def call(tool: str, /, **arguments: Any) -> ToolCall:
+def call(tool: str | Callable[..., Any], /, **arguments: Any) -> ToolCall:
     """A tool call, for a script."""
-    return ToolCall("", tool, to_json(arguments))
+    name = tool if isinstance(tool, str) else tool.name if isinstance(tool, Tool) else tool.__name__
+    return ToolCall("", name, to_json(arguments))
 
 
 class ScriptedModel:
@@ -57,6 +60,10 @@ class ScriptedModel:
         return reply
 
     def _reply(self, parts: list[str | ToolCall]) -> Reply:
+        if wrong := [part for part in parts if not isinstance(part, str | ToolCall)]:
+            raise UsageError(
+                f"A script says text or makes a call(...), not {wrong[0]!r:.80}. Give a typed answer as JSON."
+            )
         text = "\n".join(part for part in parts if isinstance(part, str))
         return Reply(text, tuple(part for part in parts if isinstance(part, ToolCall)), model=self.name)
 
@@ -71,4 +78,8 @@ def assert_replays(agent: Agent[Any], exported: exports.Source) -> None:
     stored replies, results and notes stand in for the model, the tools and the user's states; no store is opened.
     """
     runs = exports.read(exported)
-    bridge.call(verifying.compare(agent._kit, runs, runs[0].head.id))
+    try:
+        bridge.call(verifying.compare(agent._kit, runs, runs[0].head.id))
+    except Diverged as error:
+        __tracebackhide__ = True  # pytest then shows the test and the difference, and no frame of ours.
+        raise Diverged(str(error), error.seq) from None

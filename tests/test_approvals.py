@@ -137,3 +137,11 @@ def test_an_approved_call_gets_the_real_defaults_and_what_was_shown(make, edit):
     agent.resume("r")
     assert got == [(2 if edit else 1, "hunter2", datetime.date(2027, 1, 2), item.arguments["ticket"], None)]
     assert "hunter2" not in str(agent.store.export("r"))
+
+
+def test_forgetting_the_deps_does_not_use_up_an_approval(make):
+    agent = make([call("pay"), "Done"], tool(lambda ctx: ctx.deps["reply"], name="pay", approval=True))
+    agent.store.approve(agent.run("Go", run_id="r", deps={}).pending[0].id)
+    with pytest.raises(UsageError, match="deps"):
+        agent.resume("r")
+    assert said(agent.resume("r", deps={"reply": "paid"}), "observation") == ["paid"]

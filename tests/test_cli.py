@@ -51,7 +51,7 @@ def cli(tmp_path):
 
 def suggested(output, subcommand):
     line = next(line for line in output.splitlines() if f"fsm-agent {subcommand}" in line)
-    return shlex.split(line.partition("fsm-agent ")[2])
+    return shlex.split(line.partition("fsm-agent ")[2], comments=True)
 
 
 def test_a_run_is_printed_stored_and_walked(cli, tmp_path):
@@ -73,7 +73,7 @@ def test_a_run_is_printed_stored_and_walked(cli, tmp_path):
     assert "<html" in cli("export", "r", "--html")
     assert cli("import", "r.json", "--store", "other.db", "--json")["status"] == "done"
     assert "--agent" in cli("send", "r", "More", "--store", "other.db", code=1)
-    assert cli("fork", "r", "--at", 5, "--run-id", "f", "--json")["status"] == "running" and "stalled" in cli("runs")
+    assert cli("fork", "r", "--at", 5, "--run-id", "f", "--json")["status"] == "running" and "waiting" in cli("runs")
     assert cli("prune", "--older-than", "0s", "--json") == ["r"]
     assert cli("cancel", "f", "--json")["status"] == "cancelled" and cli("delete", "f", "--json") == ["f"]
 
@@ -136,7 +136,7 @@ def test_ctrl_c_leaves_a_run_that_resumes(cli, tmp_path):
             eventually((tmp_path / "ledger").exists)
             process.send_signal(signal.SIGINT)
             resume = suggested(process.stderr.read(), "resume")
-        assert process.returncode == 130
+        assert process.returncode == 130 and "stalled" in cli("runs") and "Stalled runs: 1" in cli("pending")
         [item] = cli(*resume, "--json")["pending"]
         cli("resolve", item["id"], "It went through")
         assert (item["kind"], cli(*resume, "--json")["answer"]) == ("interrupted", "Refunded.")

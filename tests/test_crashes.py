@@ -109,7 +109,7 @@ def test_any_other_call_waits_for_a_person(killed, approval, decide, attempts, t
     [item] = agent.resume("r").pending
     assert (item.kind, item.tool, len(keys())) == ("interrupted", "pay", 1)
     decide(agent.store, item.id)
-    assert told in said(agent.resume("r"), "observation")[0] and keys() == keys()[:1] * attempts
+    assert told in said(agent.resume("r", deps=False), "observation")[0] and keys() == keys()[:1] * attempts
 
 
 def test_a_dead_run_can_be_cancelled(killed):

@@ -195,7 +195,7 @@ def test_an_unknown_suffix_is_refused(tmp_path):
 def test_without_graphviz_text_works_and_pictures_name_the_fix(no_graphviz, tmp_path):
     diagram, path = machine_diagram(setup_of()), tmp_path / "machine.svg"
     assert diagram.dot.startswith("digraph") and diagram.mermaid.startswith("flowchart")
-    assert diagram._repr_mimebundle_()["text/markdown"].startswith("```mermaid\n")
+    assert "```mermaid\nflowchart" in diagram._repr_mimebundle_()["text/markdown"]
     path.write_text("old")
     with pytest.raises(MissingExtra, match=r"fsm-agent\[render\]"):
         diagram.save(path)
@@ -227,3 +227,15 @@ def test_the_committed_diagrams_are_current():
     samples = runpy.run_path(str(DIAGRAMS / "generate.py"))["samples"]()
     stale = [name for name, diagram in samples.items() if not diagram.is_current(DIAGRAMS / name)]
     assert not stale, "Run: python diagrams/generate.py"
+
+
+def test_saving_into_a_readme_keeps_its_text(tmp_path, make):
+    readme = tmp_path / "README.md"
+    readme.write_text("# Mine\n")
+    first, second = (make([], limits=Limits(max_iterations=n)).diagram() for n in (111, 222))
+    first.save(readme)
+    readme.write_text(readme.read_text() + "The end.\n")
+    assert first.is_current(readme) and not second.is_current(readme)
+    text = second.save(readme).read_text()
+    assert text.startswith("# Mine\n") and text.endswith("```\nThe end.\n") and "111 " not in text
+    assert second.is_current(readme)

@@ -189,6 +189,8 @@ def test_a_table_that_could_hang_or_loop_is_refused(make, machine, complaint):
     [
         lambda: REACT.reroute("CheckStop", "complete", to="Done"),
         lambda: REACT.with_state("Think", print),
+        lambda: REACT.with_state("A", lambda: None),
+        lambda: REACT.with_transition("CheckStop", "Done", when=lambda run: True),
         lambda: REACT.with_state("A", print, max_visits=0),
         lambda: REACT.with_transition("Nudge", "Done"),
     ],
@@ -196,3 +198,11 @@ def test_a_table_that_could_hang_or_loop_is_refused(make, machine, complaint):
 def test_a_change_that_makes_no_sense_is_refused(mistake):
     with pytest.raises(InvalidMachine):
         mistake()
+
+
+def test_the_reason_for_a_rejection_reaches_the_model_and_another_table_leaves_the_run_alone(make):
+    agent = make(["Rude", "Polite"], machine=reviewed(lambda run: AskUser("Send?")))
+    agent.store.reject(agent.run("Go").pending[0].id, "Apologise first")
+    assert make([]).resume_all() == []
+    agent.resume_all()
+    assert "Apologise first" in agent.requests[1].messages[-2].content

@@ -192,6 +192,8 @@ def test_a_proxy_in_the_environment_is_used(monkeypatch):
 
 def test_no_way_of_running_loops_leaves_a_warning():
     script = """
+        import warnings
+        warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
         asyncio.run(ask())
         asyncio.run(ask("anthropic:m"))
         background = asyncio.new_event_loop()

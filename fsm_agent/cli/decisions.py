@@ -25,13 +25,16 @@ def pending(location: str | None, as_json: bool) -> None:
         reports.print_pending(store, item)
     if not items:
         say("Nothing is waiting for a decision.")
+    if stalled := [run for run in store.runs(status="running") if run._head.epoch and not (run.active or run.parent)]:
+        go_on = hint(store, "resume", stalled[0].id)
+        say(f"Stalled runs: {len(stalled)}. A call that was interrupted shows here after: {go_on}")
 
 
 @command
 @item_argument
 @click.option("--arguments", metavar="JSON", help="Run with these in place of the arguments that were shown.")
 def approve(item_id: str, arguments: str | None, location: str | None, as_json: bool) -> None:
-    """Let a call run once."""
+    """Let a call run once. An interrupted call then runs again."""
     try:
         edited = None if arguments is None else read_json(arguments)
     except ValueError as error:

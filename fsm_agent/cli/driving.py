@@ -41,7 +41,7 @@ def run(
     agent = recipe.build(location)
     agent._recipe = recipe.stored()
     start = agent.stream if stream else agent.run
-    _drive(agent, checked, lambda: start(message, run_id=checked, deps=recipe.make_deps()), stream, as_json)
+    _drive(agent, checked, lambda: start(message, run_id=checked, deps=recipe.make_deps(checked)), stream, as_json)
 
 
 @command
@@ -53,7 +53,7 @@ def resume(run_id: str, stream: bool, location: str | None, as_json: bool, **opt
     recipe = recipe_for(run_id, location, options)
     agent = _on_store(recipe.build, location, options)
     go_on = agent.stream_resume if stream else agent.resume
-    _drive(agent, run_id, lambda: go_on(run_id, deps=recipe.make_deps()), stream, as_json)
+    _drive(agent, run_id, lambda: go_on(run_id, deps=recipe.make_deps(run_id)), stream, as_json)
 
 
 @command
@@ -77,7 +77,7 @@ def send(
     recipe, message = recipe_for(run_id, location, options), _task(text, images)
     agent = _on_store(recipe.build, location, options)
     go_on = agent.stream_send if stream else agent.send
-    _drive(agent, run_id, lambda: go_on(run_id, message, key=key, deps=recipe.make_deps()), stream, as_json)
+    _drive(agent, run_id, lambda: go_on(run_id, message, key=key, deps=recipe.make_deps(run_id)), stream, as_json)
 
 
 @command

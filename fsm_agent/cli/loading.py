@@ -5,7 +5,9 @@ import importlib
 import importlib.util
 import inspect
 import sys
+import traceback
 from contextlib import redirect_stdout
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -46,11 +48,11 @@ def load_tools(name: str, folder: Path) -> list[AnyTool]:
     path = folder / Path(name).expanduser()
     if name in READY_MADE:
         return [getattr(tools, name)]
-    if name.endswith(".py"):
+    if name.lower().endswith(".py"):
         return _tools_in(_module(name, folder), name)
     if path.is_dir():
         return [tools.folder_search(path)]
-    if path.suffix in DATABASES:
+    if path.suffix.lower() in DATABASES:
         return [tools.sql_database(path)]
     if ":" in name:
         found = load_object(name, folder)
@@ -74,7 +76,7 @@ def _tools_in(module: ModuleType, name: str) -> list[AnyTool]:
 
 
 def _module(name: str, folder: Path) -> ModuleType:
-    path = (folder / Path(name).expanduser()).resolve() if name.endswith(".py") else None
+    path = (folder / Path(name).expanduser()).resolve() if name.lower().endswith(".py") else None
     if path and not path.is_file():
         raise UsageError(f"There is no file {path}.")
     sys.path.insert(0, str(path.parent if path else folder))
@@ -84,14 +86,21 @@ def _module(name: str, folder: Path) -> ModuleType:
     except AgentError:
         raise
     except Exception as error:
-        raise UsageError(f"{name} could not be loaded: {explain(error)}") from error
+        raise UsageError(f"{name} could not be loaded: {located(error)}") from error
+
+
+def located(error: BaseException) -> str:
+    """The error, with the last place in the user's own code that it passed."""
+    libraries = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]), "<")
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+    return explain(error) + (f" ({own[-1].filename}, line {own[-1].lineno})" if own else "")
 
 
 def _run_file(path: Path) -> ModuleType:
     """Under a name of its own, since a file called json.py is no reason to replace that module."""
     name = f"_fsm_agent_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
+        spec = importlib.util.spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
         assert spec and spec.loader
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])

@@ -17,6 +17,7 @@ from fsm_agent.machine.story import Narrator
 from fsm_agent.machine.table import Machine
 from fsm_agent.store.codec import converter
 from fsm_agent.store.run import Snapshot
+from fsm_agent.store.store import locate
 from fsm_agent.views import stepper
 from fsm_agent.views.terminal import entry_line, one_line, say
 
@@ -33,13 +34,15 @@ status_option = click.option("--status", type=click.Choice(get_args(Status)), he
 @click.option("--search", metavar="TEXT", help="In the id and the start of the task.")
 @click.option("--limit", type=click.IntRange(0), default=LISTED, show_default=True, help="0 lists all.")
 def runs(status: Any, search: str | None, limit: int, location: str | None, as_json: bool) -> None:
-    """List runs, the newest first. A stalled run is one whose process has gone."""
-    found = listed_store(location).runs(status=status, search=search, limit=limit + 1 if limit else None)
+    """List runs, the newest first. A running one with no live process is shown as stalled or waiting."""
+    store = listed_store(location)
+    where = locate(location) if store.database.label == ":memory:" else store.database.label
+    found = store.runs(status=status, search=search, limit=limit + 1 if limit else None)
     shown = found[: limit or None]
     if as_json:
         print_json(list(map(reports.summary, shown)))
     elif not shown:
-        say("There are no runs.")
+        say(f"There are no {'such ' * bool(status or search)}runs in {where}.")
     else:
         width = max(len(run.id) for run in shown) + 2
         lines = [click.style(f"{'RUN':{width}}{'STATUS':11}{'STEPS':>5}{'TOKENS':>9}  {'UPDATED':18}TASK", bold=True)]
@@ -116,7 +119,9 @@ def diagram(
     """Draw the state machine, one run, many runs or the architecture. Prints DOT without -o."""
     drawn = _chosen(location, **which)
     if check and not drawn.is_current(check):
-        raise click.ClickException(f"{check} is {'stale' if check.exists() else 'missing'}. Write it with -o {check}.")
+        drawn_from = "" if any(which.values()) else " No --agent was given, so it was compared with the built-in table."
+        fault = "stale" if check.exists() else "missing"
+        raise click.ClickException(f"{check} is {fault}.{drawn_from} To write it, use -o in place of --check.")
     if path := check or (output and drawn.save(output)):
         print_json({"file": str(path)}) if as_json else say(f"{path} is current." if check else f"Wrote {path}.")
     elif as_json:

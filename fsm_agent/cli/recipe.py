@@ -12,11 +12,12 @@ import click
 from attrs import asdict, evolve, frozen
 
 from fsm_agent.agent import Agent
-from fsm_agent.cli.loading import load_agent, load_object, load_tools
+from fsm_agent.cli.loading import load_agent, load_object, load_tools, located
 from fsm_agent.errors import NotFound, StoreError, UsageError
 from fsm_agent.machine.setup import Limits
+from fsm_agent.runner import bridge
+from fsm_agent.runner.deps import builder
 from fsm_agent.store.store import Store
-from fsm_agent.toolkit.results import explain
 from fsm_agent.views.terminal import say
 
 DEFAULT_MODELS = {"OPENAI_API_KEY": "openai:gpt-5.4-mini", "ANTHROPIC_API_KEY": "anthropic:claude-haiku-4-5"}
@@ -36,7 +37,7 @@ _OPTIONS = (
     click.option("--max-iterations", type=int, metavar="N", help="Model replies in a turn."),
     click.option("--token-budget", type=int, metavar="N", help="Tokens in a turn."),
     click.option("--agent", metavar="MODULE:NAME", help="An Agent in your code, in place of the options above."),
-    click.option("--deps", metavar="MODULE:NAME", help="A function that returns the deps."),
+    click.option("--deps", metavar="MODULE:NAME", help="A function that builds the deps. It may take the run's id."),
 )
 
 
@@ -80,12 +81,12 @@ class Recipe:
             store=location,
         )
 
-    def make_deps(self) -> Any:
-        factory = load_object(self.deps, Path(self.folder)) if self.deps else lambda: None
+    def make_deps(self, run_id: str) -> Any:
+        build = builder(load_object(self.deps, Path(self.folder)) if self.deps else None)
         try:
-            return factory()
+            return bridge.call(build(run_id))
         except Exception as error:
-            raise UsageError(f"--deps {self.deps} must return the deps when called, but: {explain(error)}") from error
+            raise UsageError(f"--deps {self.deps} raised {located(error)}") from error
 
     def stored(self) -> str:
         url = urlsplit(self.base_url or "")

@@ -11,7 +11,23 @@ from fsm_agent.store.run import Run
 from fsm_agent.store.store import Store
 from fsm_agent.views.terminal import call_text, labelled, one_line, safe, say
 
-STATUS_COLOURS = {"done": "green", "running": "blue", "stalled": "red", "paused": "yellow", "cancelled": "magenta"}
+STATUS_COLOURS = {
+    "done": "green",
+    "running": "blue",
+    "waiting": "blue",
+    "stalled": "red",
+    "paused": "yellow",
+    "cancelled": "magenta",
+}
+CHOICES = {
+    "approval": (("approve", "", "run it"), ("reject", "[REASON]", "do not run it")),
+    "interrupted": (
+        ("resolve", "RESULT", "it took effect"),
+        ("approve", "", "run it AGAIN"),
+        ("reject", "[REASON]", "leave its outcome unknown"),
+    ),
+    "question": (("resolve", "ANSWER", "answer it"), ("reject", "[REASON]", "decline")),
+}
 
 
 def summary(run: Run[Any]) -> dict[str, Any]:
@@ -35,8 +51,9 @@ def item(pending: Pending) -> dict[str, Any]:
 
 
 def status(run: Run[Any], width: int = 0) -> str:
-    """A run that is `running` with no live owner is shown as stalled."""
-    word = "stalled" if run.status == "running" and not run.active else run.status
+    """A run that is `running` has a live owner, waits for its first one, or has lost it."""
+    idle = "stalled" if run._head.epoch else "waiting"
+    word = idle if run.status == "running" and not run.active else run.status
     return click.style(word.ljust(width), fg=STATUS_COLOURS[word])
 
 
@@ -58,11 +75,5 @@ def print_pending(store: Store, pending: Pending) -> None:
     if pending.kind != "question":
         say(labelled("action", call_text(pending.tool, pending.arguments)))
     say(labelled("pause", pending.reason))
-    choices = {"approve": "", "resolve": "ANSWER" if pending.kind == "question" else "RESULT", "reject": "[REASON]"}
-    unfit = {"approval": "resolve", "question": "approve"}.get(pending.kind)
-    say(
-        labelled(
-            "next",
-            "\n".join(hint(store, verb, pending.id, after=rest) for verb, rest in choices.items() if verb != unfit),
-        )
-    )
+    lines = (f"{hint(store, verb, pending.id, after=rest)}  # {effect}" for verb, rest, effect in CHOICES[pending.kind])
+    say(labelled("next", "\n".join(lines)))

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -37,10 +38,13 @@ class Diagram:
         return self._picture(".svg").decode()
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the diagram in the format that the suffix names."""
+        """Write the diagram in the format that the suffix names. In a Markdown file, only its own block is replaced."""
         path = Path(path)
         suffix = _suffix(path)
         content = self._picture(suffix) if suffix in PICTURES else self._text(suffix)
+        if suffix == ".md" and path.is_file() and (page := path.read_bytes()).strip():
+            drawn = self._block_in(page)
+            content = page[: drawn.start()] + content + page[drawn.end() :] if drawn else page + b"\n\n" + content
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
         return path
@@ -52,7 +56,16 @@ class Diagram:
         if not path.is_file():
             return False
         content = path.read_bytes()
+        if suffix == ".md":
+            content = drawn[0] if (drawn := self._block_in(content)) else b""
         return self._mark in content if suffix in PICTURES else content.replace(b"\r\n", b"\n") == self._text(suffix)
+
+    @property
+    def _label(self) -> str:
+        return f"<!-- fsm-agent: {self.graph.title} -->"
+
+    def _block_in(self, page: bytes) -> re.Match[bytes] | None:
+        return re.search(re.escape(self._label.encode()) + rb"\s+```mermaid.*?\n```\r?\n?", page, re.DOTALL)
 
     @property
     def _mark(self) -> bytes:
@@ -64,7 +77,7 @@ class Diagram:
     def _text(self, suffix: str) -> bytes:
         if suffix in (".dot", ".gv"):
             return self.dot.encode()
-        return (f"```mermaid\n{self.mermaid}```\n" if suffix == ".md" else self.mermaid).encode()
+        return (f"{self._label}\n```mermaid\n{self.mermaid}```\n" if suffix == ".md" else self.mermaid).encode()
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
         try:

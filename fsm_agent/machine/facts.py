@@ -20,6 +20,7 @@ class UserMessage:
     text: str
     images: tuple[Image, ...] = ()
     key: str | None = None
+    with_deps: bool = field(default=False, eq=False)
 
 
 @frozen

@@ -116,7 +116,7 @@ class Narrator:
                 if fact.error:
                     yield Entry("error", fact.error)
                 for ask in fact.asks:
-                    yield Entry("pause", ask.reason, ask.tool, ask.arguments)
+                    yield Entry("pause", ask.reason, ask.tool, None if ask.index is None else ask.arguments)
             case ModelAsked():
                 yield Entry("guidance", fact.prompt)
             case Noted():

@@ -86,9 +86,20 @@ def _meaning(function: object) -> str:
     return (doc or "").partition("\n")[0]
 
 
+def takes(function: Any, count: int) -> bool:
+    """Whether it can be called with that many arguments."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # A built-in with no signature.
+        pass
+    return True
+
+
 def _row(source: str, when: Guard | None, dest: str, name: str | None = None, **marks: bool) -> Row:
     if when is not None:
-        if not callable(when) or inspect.iscoroutinefunction(when):
+        if not takes(when, 2) or inspect.iscoroutinefunction(when):
             raise InvalidMachine(f"The guard from {source} to {dest} must be a plain function of (run, limits).")
         own = getattr(when, "__name__", "<lambda>")
         name = name or (f"to_{dest}" if own == "<lambda>" else own)
@@ -116,8 +127,8 @@ class Machine:
             raise InvalidMachine(f"A state's name must be one line of text, not {name!r}.")
         if name in (ANY, *self.names):
             raise InvalidMachine(f"There is already a state named {name}.")
-        if not callable(function):
-            raise InvalidMachine(f"The state {name} needs a function, not {function!r}.")
+        if not (takes(function, 1) or takes(function, 2)):
+            raise InvalidMachine(f"The state {name} needs a function of (run) or (run, ctx), not {function!r}.")
         if max_visits is not None and not (type(max_visits) is int and max_visits > 0):
             raise InvalidMachine(f"max_visits of {name} must be a whole number of at least 1, not {max_visits!r}.")
         state = State(StateSpec(name, _meaning(function), idempotent, max_visits), function)

@@ -49,7 +49,7 @@ async def resume(caller: Caller, run_id: str) -> Run[Any]:
 
 def same_task(message: UserMessage, stored: Run[Any]) -> Run[Any] | None:
     if stored.steps[0].fact != message:
-        raise UsageError(f"Run {stored.id!r} exists with another task. Use send() to go on with it, or a new run_id.")
+        raise UsageError(f"Run {stored.id!r} exists with another task. Go on with it by send, or use a new id.")
     return _finished_turn(stored, 0)
 
 
@@ -123,10 +123,15 @@ async def _missing(caller: Caller, stored: Run[Any], resumed: Resumed | None) ->
     ]
     decisions = zip(run.asks, resumed.decisions if resumed else (), strict=False)
     settled = {ask.index for ask, decision in decisions if decision.verdict != "approve"}
+    lacks_deps = run.opening.with_deps and caller.deps is None
     for call in run.open_calls:
         tool = toolbox.get(call.tool)
         if tool is None and call.index not in settled and call.tool in run.setup.tools_by_name:
             gone.append(f"the tool {call.tool}")
+        elif tool and tool.parameters.context and call.index not in settled and lacks_deps and not call.running:
+            raise UsageError(
+                f"Run {stored._head.root!r} had deps, and {call.tool} takes them. Pass deps= to resume it."
+            )
         elif tool and tool.agent and call.attempts:
             below = evolve(caller, kit=tool.agent())
             with suppress(NotFound):
@@ -139,6 +144,8 @@ async def _drive(session: Session, first: Fact | None) -> Run[Any]:
     store = session.caller.store
     try:
         with session.spans.run(session.id) as report:
+            if isinstance(first, UserMessage) and session.caller.deps is not None:
+                first = evolve(first, with_deps=True)
             if first:
                 session.record(first)
             finished = await session.until_interrupted(driver.drive(session))

@@ -1,6 +1,5 @@
 """Running a state of the user's own. It has the crash rule of a tool."""
 
-import inspect
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from fsm_agent.machine.fold import STARTED_ELSEWHERE
 from fsm_agent.machine.messages import valid_text
 from fsm_agent.machine.reading import split_answer
 from fsm_agent.machine.state import digest
-from fsm_agent.machine.table import State
+from fsm_agent.machine.table import State, takes
 from fsm_agent.runner import compacting, thinking
 from fsm_agent.runner.planning import INTERRUPTED
 from fsm_agent.runner.prompts import fill
@@ -30,8 +29,12 @@ async def run_state(session: Session) -> Noted | Asked | ModelAsked | ModelFaile
     if run.model_question:
         return await _ask_model(session, run.model_question)
     decision = run.decision
-    if decision and decision.verdict != "approve":
-        return Noted(decision.value if decision.verdict == "resolve" else None)
+    if decision and decision.verdict == "resolve":
+        return Noted(decision.value)
+    if decision and decision.verdict == "reject":
+        return Noted(
+            None, decision.value and fill(session.kit.prompts.state_rejected, state=run.state, reason=decision.value)
+        )
     if not state.spec.idempotent:
         # The step that enters the state is its start. If an earlier owner stored that, the function may have run.
         if run.seq == session.found_at:
@@ -54,8 +57,7 @@ def _waiting(name: str, reason: str) -> Asked:
 
 def _bound(session: Session, state: State) -> partial[Any]:
     run = session.run
-    parameters = inspect.signature(state.function).parameters.values()
-    if sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters) < 2:
+    if takes(state.function, 1):
         return partial(state.function, run)
     visit = digest(run.state, [run.turn, run.visits.get(run.state, 0)])
     return partial(state.function, run, Context(session.caller.deps, session.id, f"{session.lease.head.uid}-{visit}"))

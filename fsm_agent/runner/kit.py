@@ -48,7 +48,12 @@ class Kit:
     @cached_property
     def name(self) -> str:
         """Unnamed agents that share a store must not take each other's runs, so the default comes from their parts."""
-        parts = [self.instructions, sorted(tool.name for tool in self.toolbox.tools), [s.label for s in self.sources]]
+        parts: list[object] = [
+            self.instructions,
+            sorted(tool.name for tool in self.toolbox.tools),
+            [s.label for s in self.sources],
+        ]
+        parts += ([state.spec.name for state in self.machine.states], self.output and self.output.schema)
         return self.given_name or f"agent-{hashlib.sha256(to_json(parts).encode()).hexdigest()[:8]}"
 
     @cached_property

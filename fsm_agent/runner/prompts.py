@@ -52,8 +52,9 @@ class Prompts:
     )
     summary: str = "[A summary of earlier messages, which were left out to save room]\n$summary"
 
-    # A user's state that shares the model's reply
+    # A user's state
     shared: str = "$state:\n$reply"
+    state_rejected: str = "A person said no at $state. Reason: $reason"
 
     # In place of a tool's result
     failed: str = "Error: $error"

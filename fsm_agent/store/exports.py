@@ -81,16 +81,22 @@ def read(source: Source) -> list[Exported]:
     except OSError as error:
         raise UsageError(f"{name:.200} cannot be read: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{name} is not an exported run: it is no valid JSON ({error}).") from error
+        raise UsageError(
+            f"{name} is not an exported run: it is no valid JSON ({error}). "
+            "Only an export made without --html can be read."
+        ) from error
     if not (isinstance(document, dict) and type(document.get("fsm_agent_format")) is int):
-        raise UsageError(f"{name} is not an exported run. Make one with: fsm-agent export RUN -o FILE")
+        raise UsageError(f"{name} is not an exported run: it has no whole number under fsm_agent_format.")
     refuse_newer(document["fsm_agent_format"], name)
     try:
         return list(_runs(document, None))
     except StoreError:
         raise
     except Exception as error:
-        raise UsageError(f"{name} is damaged: {error!r}") from error
+        from cattrs import BaseValidationError, transform_error
+
+        cause = transform_error(error)[0] if isinstance(error, BaseValidationError) else repr(error)
+        raise UsageError(f"{name} is damaged: {cause}") from error
 
 
 def _runs(document: Document, parent: Head | None) -> Iterator[Exported]:

@@ -60,7 +60,8 @@ def open_item(tx: Tx, item_id: str, lock: str = "") -> Pending:
     sql = f"SELECT {_COLUMNS}, verdict FROM inbox WHERE id = ?{lock}"
     row = tx.execute(sql, (valid_text(item_id),)).fetchone() if isinstance(item_id, str) else None
     if row is None:
-        raise NotFound(f"There is no pending item {item_id!r}. See: fsm-agent pending")
+        way = "See: fsm-agent pending" if isinstance(item_id, str) else "Pass the item's id, as in item.id."
+        raise NotFound(f"There is no pending item {item_id!r}. {way}")
     if row[-1]:
         raise AlreadyDecided(f"The item {item_id} of run {row[1]!r} was already {_PAST[row[-1]]}.")
     return _pending(row[:-1])

@@ -101,7 +101,9 @@ def checked_id(run_id: str | None) -> str:
     if run_id is None:
         return secrets.token_hex(6)
     if not (isinstance(run_id, str) and run_id.strip() and run_id.isprintable() and len(run_id) <= MAX_ID_CHARS):
-        raise UsageError(f"A run's id must be one line of 1 to {MAX_ID_CHARS} characters, not {run_id!r:.80}.")
+        raise UsageError(
+            f"A run's id must be a string, one line of 1 to {MAX_ID_CHARS} characters, not {run_id!r:.80}."
+        )
     return run_id
 
 

@@ -223,7 +223,7 @@ class Store:
         if not (isinstance(older_than, timedelta) and older_than >= timedelta()) and (
             older_than is not None or not status
         ):
-            raise UsageError("Say which runs to prune: older_than=timedelta(days=30), a status, or both.")
+            raise UsageError("prune takes older_than as a timedelta, such as timedelta(days=30), a status, or both.")
         db = self.database
         sql = "SELECT id FROM runs WHERE status IN (?, ?) AND updated_at <= ? AND parent IS NULL AND owner IS NULL"
         wanted = (

@@ -34,7 +34,8 @@ def describe(function: Callable[..., Any], name: str, schema: dict[str, Any] | N
     unbound = bool(in_class and found and found[0].name in ("self", "cls"))
     named = [each for each in found[unbound:] if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     types = {each.name: _hint(each, target, name, needed=schema is None) for each in named}
-    context = next((key for key, hint in types.items() if hints.is_context(hint)), None)
+    unhinted = schema is None and named and (named[0].name, named[0].annotation) == ("ctx", inspect.Parameter.empty)
+    context = "ctx" if unhinted else next((key for key, hint in types.items() if hints.is_context(hint)), None)
     visible = [each for each in named if each.name != context]
     if schema is None:
         kinds = {each.kind for each in found}

@@ -11,6 +11,7 @@ from typing_extensions import ParamSpec, TypeVar
 
 from fsm_agent.errors import UsageError
 from fsm_agent.machine.setup import ToolSpec
+from fsm_agent.machine.table import takes
 
 if TYPE_CHECKING:
     from fsm_agent.toolkit.parameters import Parameters
@@ -125,12 +126,15 @@ def _build(
     if not isinstance(description, str | None):
         raise UsageError(f"description must be text, not {description!r:.80}.")
     if not callable(function):
-        raise UsageError(f"A tool must be a function, not {function!r}. To name one, write @tool(name=...).")
+        raise UsageError(
+            f"A tool must be a function, not {function!r}. "
+            "Import ready-made ones from fsm_agent.tools; to name one, write @tool(name=...)."
+        )
     name = _name_of(function) if name is None else name
     if not (isinstance(name, str) and name.strip()):
         raise UsageError(f"The tool {function!r} needs a name: tool(function, name=...).")
-    if not (isinstance(approval, bool) or callable(approval)):
-        raise UsageError(f"approval of {name} must be True, False or a predicate on the arguments.")
+    if not (isinstance(approval, bool) or takes(approval, 1)):
+        raise UsageError(f"approval of {name} must be True, False or a predicate of one dict, the arguments.")
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise UsageError(f"timeout of {name} must be a number of seconds above zero, not {timeout!r}.")
     if retries is None:

@@ -12,6 +12,7 @@ from fsm_agent.views.terminal import entry_line, labelled, message_line, say, st
 KEYS = "space or right: next   left: back   f: in full   e: to the end   q: quit"
 NEXT = (" ", "\r", "\n", "n", "\x1b[C", "\x1b[B", "\xe0M", "\xe0P")
 BACK = ("b", "p", "\x1b[D", "\x1b[A", "\xe0K", "\xe0H")
+END = ("e", "\x1b[F", "\x1b[4~", "\xe0O")
 QUIT = ("q", "\x1b", "")
 
 
@@ -47,7 +48,7 @@ def in_full(steps: Sequence[Step], seq: int) -> str:
 
 def by_key(steps: Sequence[Step]) -> None:
     blocks, at = in_brief(steps), 0
-    say(click.style(KEYS, dim=True))
+    say(click.style(f"{len(steps)} steps.   {KEYS}", dim=True))
     say(blocks[0])
     while (key := click.getchar()) not in QUIT:
         if key == "f":
@@ -55,7 +56,7 @@ def by_key(steps: Sequence[Step]) -> None:
         elif key in BACK and at > 0:
             at -= 1
             say(blocks[at])
-        elif key == "e" or (key in NEXT and at == len(blocks) - 1):
+        elif key in END or (key in NEXT and at == len(blocks) - 1):
             say("\n".join([*blocks[at + 1 :], click.style("End of the run.", dim=True)]))
             return
         elif key in NEXT:
