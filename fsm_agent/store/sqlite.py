@@ -91,8 +91,8 @@ class SQLite(Database):
     def _migrate(self) -> None:
         import sqlite_utils
 
-        # With the default of 4,096 bytes, a fifth of each page stays empty between typical results.
-        self._writer.get().execute("PRAGMA page_size = 8192")
+        # A commit writes at least three whole pages, and small ones leave less empty between results.
+        self._writer.get().execute("PRAGMA page_size = 1024")
         self._enable_wal()
         with self._writer.transaction("BEGIN IMMEDIATE", sync=True) as connection:
             db = sqlite_utils.Database(connection, execute_plugins=False)
