@@ -127,6 +127,14 @@ def test_deleting_removes_the_text_from_the_files(make, tmp_path):
     assert [run.answer for run in agent.store.runs()] == ["Kept"]
 
 
+def test_an_export_does_not_replace_the_store(make, tmp_path):
+    agent = make(["Done"], store=tmp_path / "runs.db")
+    run = agent.run("Go")
+    with pytest.raises(UsageError, match="replaces only"):
+        agent.store.export(run.id, tmp_path / "runs.db")
+    assert agent.store.get(run.id).answer == "Done"
+
+
 def test_the_key_is_in_no_error_and_no_export(tmp_path):
     with Loopback(Raw({"error": {"message": "Bad key sk-very-secret-key"}}, 401)) as server:
         agent = Agent("any", base_url=server.url, api_key="sk-very-secret-key", store=tmp_path / "runs.db")

@@ -74,7 +74,7 @@ class Narrator:
                 entries.append(Entry("decision", text, ask.tool, decision.value, ask.index if edited else None))
         entries += (_result(call) for call in calls if call.result)
         if self._offered and (step.dest in (OBSERVE, FORCE_ANSWER) or isinstance(step.fact, Cancelled)):
-            entries.append(Entry("thought", self._offered))  # An answer that a user's state turned down.
+            entries.insert(0, Entry("thought", self._offered))  # An answer that a user's row turned down.
             self._offered = None
         if step.dest == DONE and run.answer is not None:
             entries.append(Entry("forced_answer" if step.source == FORCE_ANSWER else "answer", run.answer))

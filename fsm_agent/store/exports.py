@@ -59,6 +59,8 @@ def as_text(document: Document) -> str:
 
 def write(path: Path, text: str) -> None:
     """A new file is as private as the store that its text came from."""
+    if path.suffix.lower() not in (".json", ".html") and path.is_file() and path.stat().st_size:
+        raise UsageError(f"{path} exists, and an export replaces only a .json or .html file. Name another file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(mode=0o600)
     path.write_bytes(text.encode())
