@@ -11,7 +11,7 @@ from fsm_agent.agent import Agent
 from fsm_agent.errors import Diverged, UsageError
 from fsm_agent.machine.facts import Reply
 from fsm_agent.machine.messages import ToolCall, to_json
-from fsm_agent.models.base import CallDelta, Emit, ModelFailure, Request, TextDelta
+from fsm_agent.models.base import Emit, ModelFailure, Request, TextDelta, emit_rest
 from fsm_agent.runner import bridge, verifying
 from fsm_agent.store import exports
 from fsm_agent.toolkit.tool import Tool
@@ -55,8 +55,7 @@ class ScriptedModel:
         if emit:
             for word in re.findall(r"\s*\S+|\s+", reply.text):
                 emit(TextDelta(word))
-            for index, each in enumerate(reply.calls):
-                emit(CallDelta(index, each.name, each.arguments))
+            emit_rest(emit, "", "", reply.calls)
         return reply
 
     def _reply(self, parts: list[str | ToolCall]) -> Reply:

@@ -8,7 +8,8 @@ from typing import Any
 
 from fsm_agent.agent import Agent
 from fsm_agent.errors import AgentError, NotFound, RunBusy, RunHalted, StoreError, needs_extra
-from fsm_agent.runner.background import Drive, check_concurrency, retry_seconds
+from fsm_agent.options import check_count
+from fsm_agent.runner.background import Drive, retry_seconds
 from fsm_agent.runner.deps import DepsFactory, builder
 from fsm_agent.runner.session import log
 from fsm_agent.store.store import Store
@@ -21,7 +22,7 @@ async def work(agent: Agent[Any], *, deps: DepsFactory | None = None, concurrenc
 
     `deps`, sync or async, is called each time that a run is taken up: with the run's id, if it needs an argument.
     """
-    check_concurrency(concurrency)
+    check_count("concurrency", concurrency)
     make_deps = builder(deps)
     store = await asyncio.to_thread(lambda: agent.store)
     drive = partial(_drive, agent, make_deps)

@@ -145,3 +145,21 @@ def test_forgetting_the_deps_does_not_use_up_an_approval(make):
     with pytest.raises(UsageError, match="deps"):
         agent.resume("r")
     assert said(agent.resume("r", deps={"reply": "paid"}), "observation") == ["paid"]
+
+
+def test_a_run_that_was_left_before_its_first_reply_still_needs_its_deps(make):
+    agent = make([call("pay"), "Done"], tool(lambda ctx: ctx.deps["reply"], name="pay"))
+    with agent.stream("Go", run_id="r", deps={}) as stream:
+        next(iter(stream))
+    with pytest.raises(UsageError, match="Pass deps="):
+        agent.resume("r")
+    assert said(agent.resume("r", deps={"reply": "paid"}), "observation") == ["paid"]
+
+
+def test_a_submitted_run_needs_the_deps_that_it_was_driven_with(make):
+    agent = make([call("pay"), "Done"], tool(lambda ctx: ctx.deps["reply"], name="pay", approval=True))
+    agent.submit("Go", run_id="r")
+    agent.store.approve(agent.resume("r", deps={}).pending[0].id)
+    with pytest.raises(UsageError, match="Pass deps="):
+        agent.resume("r")
+    assert said(agent.resume("r", deps={"reply": "paid"}), "observation") == ["paid"]

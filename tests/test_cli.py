@@ -200,3 +200,34 @@ def test_no_sdk_is_loaded_to_import_the_package_or_list_runs(cli, tmp_path, make
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout
     assert {"openai", "anthropic", "pydantic", "mcp", "torch", "aiohttp", "graphviz"}.isdisjoint(loaded.split())
+
+
+def test_a_file_that_imports_a_tool_keeps_its_functions_and_their_output_stays_out_of_the_json(cli, tmp_path):
+    (tmp_path / "mix.py").write_text(
+        "import os\nfrom fsm_agent.tools import calculator\ndef build():\n    return os.system('echo noise')\n"
+    )
+    for folder in ("notes", "mail"):
+        (tmp_path / folder).mkdir()
+    calls = [("build", {}), ("calculator", {"expression": "1 + 1"}), ("search_files_mail", {"query": "x"})]
+    with Loopback(Say(calls=calls), "Done") as server:
+        tools = ("--tools", "mix.py", "--tools", "notes", "--tools", "mail")
+        trace = cli("run", "Go", "--model", "any", "--base-url", server.url, *tools, "--json")["trace"]
+    assert [item["content"][:10] for item in trace if item["type"] == "observation"] == ["0", "2", "No passage"]
+
+
+def test_an_export_is_piped_into_another_store(cli, tmp_path):
+    (tmp_path / "app.py").write_text(APP.format(3))
+    cli("run", "Go", "--agent", "app:agent", "--run-id", "r")
+    text = cli("export", "r", "-o", "-")
+    subprocess.run([*COMMAND, "import", "-", "--store", "other.db"], input=text, text=True, cwd=tmp_path, check=True)
+    assert cli("show", "r", "--store", "other.db", "--json")["answer"] == "Hello"
+
+
+def test_deps_are_looked_for_where_they_were_given(cli, tmp_path):
+    (tmp_path / "app.py").write_text(APP.format(3))
+    (other := tmp_path / "other").mkdir()
+    (other / "deps.py").write_text("def make():\n    open('made', 'w').close()\n")
+    store = ("--store", tmp_path / "runs.db")
+    cli("run", "Go", "--agent", "app:agent", "--run-id", "r", *store)
+    cli("send", "r", "More", "--deps", "deps.py:make", *store, cwd=other)
+    assert (other / "made").exists()

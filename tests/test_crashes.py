@@ -91,7 +91,7 @@ def killed(make, location, tmp_path):
 
 def test_an_idempotent_call_is_rerun_with_the_same_key(killed):
     agent, keys = killed(idempotent=True)
-    assert agent.resume("r").answer == "Done" and keys() == keys()[:1] * 2
+    assert agent.resume("r", deps=False).answer == "Done" and keys() == keys()[:1] * 2
 
 
 @pytest.mark.parametrize("approval", [False, True])

@@ -7,7 +7,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "fsm_agent"
 # Each part may import only those before it.
-LAYERS = "errors machine prices drawing models toolkit store views runner agent testing worker cli".split()  # noqa: SIM905
+LAYERS = "errors options machine prices drawing models toolkit store views runner agent testing worker cli".split()  # noqa: SIM905
 PURE = {
     "attrs", "base64", "collections", "copy", "datetime", "functools", "graphlib", "hashlib", "inspect", "json", "math",
     "re", "transitions", "typing",

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 from mcp import Client
 
-from fsm_agent import Agent, Limits
+from fsm_agent import Agent, Diverged, Limits
 from fsm_agent.errors import AgentError, MissingExtra, OutcomeUnknown, ToolError, UsageError
 from fsm_agent.machine.messages import Image
-from fsm_agent.testing import ScriptedModel, call
+from fsm_agent.testing import ScriptedModel, assert_replays, call
 from fsm_agent.toolkit.mcp import MCP
 
 SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
@@ -317,3 +317,12 @@ def test_a_kill_during_a_call_pauses_the_run_and_leaves_no_server(url, tmp_path)
         agent.store.resolve(item.id, "paid")
         assert agent.resume("r").answer == "Paid."
     assert len(ledger.read_text().split()) == 1
+
+
+def test_a_submitted_run_replays(url):
+    with MCP(url) as server:
+        agent = Agent(ScriptedModel(["Hi"]), tools=[server], store=":memory:")
+        agent.resume(run_id := agent.submit("Go"))
+        assert_replays(agent, agent.store.export(run_id))
+    with pytest.raises(Diverged, match="list of tools"):
+        assert_replays(Agent(ScriptedModel([])), agent.store.export(run_id))

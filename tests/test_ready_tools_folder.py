@@ -97,13 +97,23 @@ def test_a_long_file_gives_a_short_passage(tmp_path, filler):
     assert len(result) < 1100
 
 
-def test_files_that_cannot_be_read_in_full_are_named(tmp_path):
-    (tmp_path / "windows.txt").write_text("needle", "utf-16")
+def test_files_that_cannot_be_read_are_named(tmp_path):
+    (tmp_path / "old.txt").write_text("needle café", "cp1252")
     (tmp_path / "huge.txt").write_text("x" * 5_000_001)
     result = folder_search(tmp_path)("needle")
-    assert "windows.txt is not all utf-8" in result
-    assert "huge.txt was not searched" in result
-    assert files_in(folder_search(tmp_path, encoding="utf-16")("needle")) == ["windows.txt"]
+    assert "old.txt was not searched: it is not utf-8 text" in result
+    assert "huge.txt was not searched" in result and "files searched: 0" in result
+    assert files_in(folder_search(tmp_path, encoding="windows-1252")("café")) == ["old.txt"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_file_that_another_system_saved_gives_the_same_result(tmp_path, encoding, newline):
+    text = "Menu\n# Café\nA needle.\n"
+    (tmp_path / "note.md").write_text(text, "utf-8")
+    clean = folder_search(tmp_path)("needle")
+    (tmp_path / "note.md").write_text(text, encoding, newline=newline)
+    assert folder_search(tmp_path)("needle") == clean == "[note.md, line 2]\n# Café\nA needle."
 
 
 def test_many_threads_share_one_index(folder):
@@ -114,7 +124,7 @@ def test_many_threads_share_one_index(folder):
 def test_wrong_set_up_is_refused_at_once(tmp_path):
     with pytest.raises(UsageError, match="no folder"):
         folder_search(tmp_path / "missing")
-    with pytest.raises(UsageError, match="unknown encoding"):
+    with pytest.raises(UsageError, match="nknown encoding"):
         folder_search(tmp_path, encoding="klingon")
     for number in range(11):
         with open(tmp_path / f"{number}.txt", "w") as file:

@@ -143,3 +143,10 @@ def test_wrong_set_up_is_refused_at_once(tmp_path):
     (tmp_path / "data.csv").write_text("a,b\n1,2\n")
     with pytest.raises(UsageError, match="not a database"):
         sql_database(tmp_path / "data.csv")
+
+
+def test_one_wide_row_is_shown_with_shorter_cells(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "wide.db")) as db:
+        db.execute("CREATE TABLE t AS SELECT printf('%.2500c', 'x') AS a")
+    result = sql_database(tmp_path / "wide.db")("SELECT a, a, a, a, a, a, a, a, 'last' , a FROM t")
+    assert result.count("2,500 characters in all") == 9 and "last" in result and len(result) < 16_000

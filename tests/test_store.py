@@ -225,3 +225,13 @@ def test_after_a_process_has_ended_the_file_alone_is_the_store(tmp_path):
     """
     subprocess.run([sys.executable, "-W", "error", "-c", code], cwd=tmp_path, check=True)
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["runs.db"]
+
+
+def test_a_store_that_was_deleted_takes_no_side_effect(make, tmp_path):
+    pay, effects = recorder()
+    agent = make(["Hi", call("pay", amount=1), "Done"], pay, store=tmp_path / "gone" / "runs.db")
+    agent.run("Go")
+    shutil.rmtree(tmp_path / "gone")
+    with pytest.raises(StoreError, match="No such file"):
+        agent.run("Go")
+    assert effects == []

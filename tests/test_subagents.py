@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from helpers import by_position, recorder, said
 
-from fsm_agent import Agent, AgentChanged, Limits, Machine, ModelError, RunHalted, Usage, UsageError
+from fsm_agent import Agent, AgentChanged, Diverged, Limits, Machine, ModelError, RunHalted, Usage, UsageError, tool
 from fsm_agent.machine.facts import Reply
 from fsm_agent.models import ModelFailure
 from fsm_agent.testing import ScriptedModel, assert_replays, call
@@ -148,3 +148,24 @@ def test_a_sub_agent_whose_tool_is_gone_changes_nothing(make):
     with pytest.raises(AgentChanged, match="the tool pay in the sub-agent helper"):
         changed.resume(run.id)
     assert changed.store.get(run.id).steps == run.steps
+
+
+def test_parallel_sub_agents_share_the_budget(make):
+    def spending(request):
+        return Reply("", (call("note", n=len(request.messages)),), Usage(100, 0))
+
+    calls = tuple(call("helper", task=f"Part {n}") for n in range(4))
+    script = [Reply("", calls, Usage(200, 0)), Reply("Done", usage=Usage(1, 0))]
+    agent = make(script, helper(spending, tool(lambda n: n, name="note")), limits=Limits(token_budget=1000))
+    run = agent.run("Go")
+    assert run.usage.total_tokens == 200 + 4 * (200 + 100) + 1  # Each has a share, and then its forced answer.
+    assert all("did not finish (token_budget)" in result for result in said(run, "observation"))
+    assert_replays(agent, agent.store.export(run.id))
+
+
+def test_a_replay_compares_a_sub_agent_that_is_paused(make):
+    agent = make([call("helper", task="a")], helper([call("pay", amount=1)], recorder(approval=True)[0]))
+    run = agent.run("Go")
+    assert_replays(agent, agent.store.export(run.id))
+    with pytest.raises(Diverged, match="In the sub-agent helper"):
+        assert_replays(make([], helper([], recorder()[0])), agent.store.export(run.id))

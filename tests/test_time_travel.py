@@ -119,3 +119,12 @@ def test_a_stored_run_replays_with_no_model_and_no_tool(today):
 def test_a_stored_run_reports_the_first_difference(today, change, report):
     with pytest.raises(Diverged, match=report):
         today(**change)
+
+
+def test_a_replay_sees_a_changed_text_protocol(make):
+    agent = make(["Final Answer: Hi"], protocol="text")
+    exported = agent.store.export(agent.run("Go").id)
+    assert_replays(agent, exported)
+    for changed in (make([]), make([], protocol="text", prompts=Prompts(text_protocol="Other."))):
+        with pytest.raises(Diverged, match="text protocol"):
+            assert_replays(changed, exported)

@@ -9,9 +9,10 @@ import enum
 import functools
 import json
 import sys
+import tarfile
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Generic, Literal, NamedTuple, TypedDict, TypeVar
 
@@ -24,6 +25,7 @@ from helpers import check_transcript, echo, guards, recorder, said
 from fsm_agent import Context, ToolError, UsageError, tool
 from fsm_agent.machine.facts import CallRetried, Reply
 from fsm_agent.machine.messages import ToolCall
+from fsm_agent.models.encoding import portable
 from fsm_agent.testing import call
 
 if TYPE_CHECKING:
@@ -392,3 +394,43 @@ def test_a_request_that_went_unanswered_is_not_repeated_however_it_is_spelled(ma
     second = call("pay", box={"part": {"parts": [], "name": "a"}, "size": "small"})
     run = make([first, second], pay).run("Go")
     assert [item.kind for item in run.pending] == ["interrupted"] and len(said(run, "observation")) == 1
+
+
+@dataclass
+class Login:
+    credit: float
+    password: str = field(default="hunter2", repr=False)
+
+
+def test_a_result_is_json_without_hidden_fields(make):
+    agent = make([call("get"), "Done"], tool(lambda: {"logins": [Login(1.5)], "raw": b"\xff"}, name="get"))
+    assert json.loads(*said(agent.run("Go"), "observation")) == {"logins": [{"credit": 1.5}], "raw": "\\xff"}
+
+
+@pytest.mark.parametrize("kind", [Login, dict[str, float]])
+def test_true_is_no_number_inside_an_object(make, kind):
+    def add(login):
+        return "ran"
+
+    add.__annotations__ = {"login": kind}
+    [result] = said(make([call("add", login={"credit": True}), "Done"], add).run("Go"), "observation")
+    assert "not true or false" in result
+
+
+@pytest.mark.parametrize("error", [type("ConnectorConfigError", (ValueError,), {}), tarfile.ReadError])
+def test_an_error_that_only_sounds_like_the_network_is_a_plain_failure(make, error):
+    attempts = []
+
+    @tool(retries=2)
+    def pay() -> str:
+        attempts.append(1)
+        raise error("bad")
+
+    [result] = said(make([call("pay"), "Done"], pay).run("Go"), "observation")
+    assert (result, attempts) == (f"Error: {error.__name__}: bad", [1])
+
+
+def test_a_parameter_named_like_a_keyword_is_made_portable():
+    def show(examples: tuple[str, int]) -> None: ...
+
+    assert "items" in portable(tool(show).spec).parameters["properties"]["examples"]

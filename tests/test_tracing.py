@@ -215,6 +215,7 @@ def test_the_log_has_each_step_and_the_ending_but_no_message(make, caplog):
 
 
 def test_a_failed_model_call_is_a_warning(make, caplog):
+    caplog.set_level("WARNING", "fsm_agent")
     make([ModelFailure("overloaded", transient=True), "ok"]).run("go")
     assert [(record.name, record.levelname) for record in caplog.records] == [("fsm_agent", "WARNING")]
     assert "overloaded" in caplog.text

@@ -44,6 +44,8 @@ def as_python(expression: str) -> str:
     text = _without_separators(_spaced(unicodedata.normalize("NFKC", text).lower().translate(SYMBOLS)))
     if re.search(r"\b\d{4}-\d\d-\d\d\b", text):
         raise ToolError("Dates cannot be calculated with. If it is a subtraction, put spaces around each minus.")
+    if re.search(rf"/ ?{NUMBER} ?% ?of\b", text):
+        raise ToolError("A percentage after a division is ambiguous. Write 100 / (50% of 10) or (100 / 50%) * 10.")
     for pattern, replacement in REWRITES:
         text = _spaced(re.sub(pattern, replacement, text))
     if re.search(r"\d%[+-]", text):

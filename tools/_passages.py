@@ -34,7 +34,7 @@ class Passage:
 def passages(text: str) -> Iterator[Passage]:
     """Cut before a heading, at a blank line once half full, and wherever the next piece would not fit."""
     start, heading, held, fenced = 1, "", "", False
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         fenced ^= line.startswith(("```", "~~~"))
         title = None if fenced else HEADING.match(line)
         for piece in PIECE.findall(line) or [""]:

@@ -65,6 +65,8 @@ def read(cursor: sqlite3.Cursor, rows: int, cell_chars: int, chars: int) -> dict
         return {"error": "The result has too many columns to show. Select fewer."}
     for row in cursor:
         cells = [shortened(cell, cell_chars) for cell in row]
+        if not kept and len(json.dumps(cells, ensure_ascii=False)) >= chars:  # Short cells say more than no row.
+            cells = [shortened(cell, chars // len(row) // 2) for cell in row]
         chars -= len(json.dumps(cells, ensure_ascii=False)) + 1
         if len(kept) == rows or chars < 0:
             return {"columns": columns, "rows": kept, "more": True}

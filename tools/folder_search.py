@@ -7,13 +7,14 @@ import threading
 import weakref
 from pathlib import Path
 
+import webencodings
 from attrs import frozen
 
 from fsm_agent.errors import ToolError, UsageError
 from fsm_agent.machine.messages import valid_text
+from fsm_agent.options import check_counts
 from fsm_agent.toolkit.tool import Tool, tool
 
-from ._options import check_counts
 from ._passages import TOKENIZER, indexed, match_any, passages
 
 SUFFIXES = (".txt", ".md", ".markdown")
@@ -28,7 +29,7 @@ def folder_search(
     path: str | os.PathLike[str],
     *,
     max_results: int = 5,
-    encoding: str = "utf-8-sig",
+    encoding: str = "utf-8",
     name: str = "search_files",
     description: str | None = None,
 ) -> Tool[[str], str]:
@@ -37,7 +38,7 @@ def folder_search(
     Args:
         path: The folder. Hidden files and links under it are left out.
         max_results: Passages in one result.
-        encoding: That of the files. The default reads UTF-8, with or without a byte order mark.
+        encoding: That of the files with no byte order mark, by its name on the web, such as windows-1252.
         name: The tool's name.
         description: Tells the model what the files are about.
     """
@@ -46,7 +47,7 @@ def folder_search(
     if not folder.is_dir():
         raise UsageError(f"There is no folder {folder} to search.")
     try:
-        "".encode(encoding)
+        webencodings.decode(b"", encoding)
         _files(folder)
     except (LookupError, ToolError) as error:
         raise UsageError(f"Cannot search {folder}: {error}") from None
@@ -125,9 +126,9 @@ class _Index:
             query = "SELECT shown FROM passages WHERE passages MATCH ? ORDER BY rank LIMIT ?"
             hits = [shown for (shown,) in self._db.execute(query, (terms, limit))]
             warnings = [entry.warning for entry in self._entries.values() if entry.warning]
-            nothing = f"No passage matches (files searched: {len(self._entries)}). Try other words."
+            nothing = f"No passage matches (files searched: {len(self._entries) - len(warnings)}). Try other words."
         if len(warnings) > MAX_WARNINGS:
-            warnings[MAX_WARNINGS:] = [f"Note: {len(warnings) - MAX_WARNINGS} more files were not read in full."]
+            warnings[MAX_WARNINGS:] = [f"Note: {len(warnings) - MAX_WARNINGS} more files were not searched."]
         return "\n\n".join((hits or [nothing]) + warnings)
 
     def _refresh(self) -> None:
@@ -155,13 +156,12 @@ class _Index:
         return _Entry(stamp, range(first, self._next_row), problem and f"Note: {name} {problem}.")
 
     def _read(self, file: Path, stamp: _Stamp) -> tuple[str, str]:
-        """The text, and what kept any of it from being read."""
+        """The text, and what kept it from being read."""
         if stamp.size > MAX_FILE_BYTES:
             return "", f"was not searched: it is over {MAX_FILE_BYTES:,} bytes"
         try:
-            text = file.read_text(self._encoding, errors="replace")
-        except (OSError, UnicodeError) as error:
+            return valid_text(webencodings.decode(file.read_bytes(), self._encoding, "strict")[0]), ""
+        except UnicodeError:
+            return "", f"was not searched: it is not {self._encoding} text. Save it as UTF-8"
+        except OSError as error:
             return "", f"could not be read ({type(error).__name__})"
-        if "\ufffd" in text or "\0" in text:
-            return valid_text(text), f"is not all {self._encoding} text, so words in it may be missed"
-        return text, ""

@@ -10,9 +10,8 @@ from typing import Any
 from attrs import asdict, frozen
 
 from fsm_agent.errors import ToolError, UsageError
+from fsm_agent.options import check_counts, check_seconds
 from fsm_agent.toolkit.tool import Tool, tool
-
-from ._options import check_counts, check_timeout
 
 WORKER = Path(__file__).with_name("_sql_worker.py")
 MAX_QUERY_CHARS = 100_000
@@ -48,7 +47,7 @@ def sql_database(
         description: Tells the model what the data is about. The schema is added to it.
     """
     check_counts(max_rows=max_rows, max_cell_chars=max_cell_chars, max_chars=max_chars, max_memory=max_memory)
-    check_timeout(timeout)
+    check_seconds("timeout", timeout)
     file = Path(path).expanduser().resolve()
     if not file.is_file():
         raise UsageError(f"There is no database {file}. Give the path of a SQLite file.")

@@ -5,9 +5,8 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from fsm_agent.errors import ToolError, UsageError
+from fsm_agent.options import check_counts, check_seconds
 from fsm_agent.toolkit.tool import Tool, tool
-
-from ._options import check_counts, check_timeout
 
 if TYPE_CHECKING:
     from httpx2 import Response
@@ -38,7 +37,7 @@ def web_search(
         name: The tool's name.
     """
     check_counts(max_results=max_results)
-    check_timeout(timeout)
+    check_seconds("timeout", timeout)
     if max_results > MAX_RESULTS:
         raise UsageError(f"max_results is {max_results}; Tavily returns at most {MAX_RESULTS}.")
     server = TAVILY_URL if base_url is None else base_url.rstrip("/")

@@ -25,7 +25,7 @@ def pending(location: str | None, as_json: bool) -> None:
         reports.print_pending(store, item)
     if not items:
         say("Nothing is waiting for a decision.")
-    if stalled := [run for run in store.runs(status="running") if run._head.epoch and not (run.active or run.parent)]:
+    if stalled := [run for run in store.runs(status="running") if run.stalled and not run.parent]:
         go_on = hint(store, "resume", stalled[0].id)
         say(f"Stalled runs: {len(stalled)}. A call that was interrupted shows here after: {go_on}")
 
@@ -48,7 +48,7 @@ def approve(item_id: str, arguments: str | None, location: str | None, as_json: 
 @command
 @item_argument
 @click.argument("reason", default="")
-@click.option("--reason", "named", hidden=True)
+@click.option("--reason", "named", metavar="REASON", help="The reason, as an option.")
 def reject(item_id: str, reason: str, named: str | None, location: str | None, as_json: bool) -> None:
     """Refuse a call. The model is told the REASON."""
     store = existing_store(location)

@@ -1,8 +1,9 @@
 """Commands that need the agent's code."""
 
+import os
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from fsm_agent.agent import Agent
 from fsm_agent.cli import reports
 from fsm_agent.cli.common import command, hint, print_json, run_argument
 from fsm_agent.cli.recipe import agent_options, new_recipe, recipe_for
-from fsm_agent.errors import NotFound, RunHalted
+from fsm_agent.errors import NotFound, RunHalted, UsageError
 from fsm_agent.machine.facts import Step
 from fsm_agent.machine.messages import Image
 from fsm_agent.machine.tasks import Task
@@ -101,7 +102,24 @@ def _on_store(build: Callable[[str | None], Agent[Any]], location: str | None, o
 
 
 def _task(text: str, images: list[Path]) -> Task:
-    return [sys.stdin.read() if text == "-" else text, *(Image.from_bytes(path.read_bytes()) for path in images)]
+    try:
+        text = sys.stdin.read() if text == "-" else text
+    except UnicodeError as error:
+        raise UsageError(f"Standard input is not {sys.stdin.encoding} text: {error}") from None
+    return [text, *(Image.from_bytes(path.read_bytes()) for path in images)]
+
+
+@contextmanager
+def _output_aside() -> Iterator[None]:
+    """What the user's tools and their subprocesses print must not end up in the JSON."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def _drive(
@@ -112,8 +130,7 @@ def _drive(
     with suppress(NotFound):
         earlier = agent.store.get(run_id).steps
     try:
-        # What the user's tools print must not end up in the JSON.
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        with _output_aside() if as_json else nullcontext():
             begun = begin()
             run = begun if isinstance(begun, Run) else _read(begun, list(earlier), silent=as_json)
     except KeyboardInterrupt:

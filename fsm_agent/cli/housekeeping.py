@@ -3,12 +3,13 @@
 import re
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
 from fsm_agent.cli import reports
 from fsm_agent.cli.common import command, existing_store, hint, listed_store, print_json, run_argument
+from fsm_agent.drawing.words import plural
 from fsm_agent.errors import UsageError
 from fsm_agent.store import exports
 from fsm_agent.store.store import Store
@@ -46,24 +47,43 @@ def export(run_id: str, output: Path | None, html: bool, location: str | None, a
         text = export_html(store.get(run_id))
     else:
         text = exports.as_text(store.export(run_id))
-    if output:
-        exports.write(output, text)
-        say(f"Wrote {output}.", err=True)
-    else:
+    if output is None or output == Path("-"):
         click.echo(text.encode(), nl=False)
+        return
+    exports.write(output, text)
+    if as_json:
+        print_json({"id": run_id, "path": str(output)})
+    else:
+        say(f"Wrote {output}.", err=True)
 
 
 @command
-@click.argument("file")
-def import_(file: str, location: str | None, as_json: bool) -> None:
-    """Store a run that `export` wrote."""
-    exports.read(file)  # A bad file must not leave a new store behind.
+@click.argument("file", type=click.File("rb"))
+def import_(file: BinaryIO, location: str | None, as_json: bool) -> None:
+    """Store a run that `export` wrote. A FILE of - is standard input."""
+    exported = exports.parse(file.read(), file.name)  # A bad file must not leave a new store behind.
     store = Store(location)
-    run = store.import_run(file)
+    run = store._import(exported)
     if as_json:
         print_json(reports.summary(run))
     else:
         say(f"Imported {run.id}. See it with: {hint(store, 'show', run.id)}")
+
+
+@command
+@click.argument("source")
+@click.argument("target")
+def copy(source: str, target: str, as_json: bool) -> None:
+    """Copy a whole store into another, such as a SQLite file into PostgreSQL."""
+    from fsm_agent.store.copying import copy_store
+
+    old = existing_store(source)
+    new = Store(target)
+    count = copy_store(old, new)
+    if as_json:
+        print_json({"runs": count, "source": old.database.label, "target": new.database.label})
+    else:
+        say(f"Copied {plural(count, 'run')} to {new.database.label}")
 
 
 @command
@@ -97,4 +117,4 @@ def _report(run_ids: list[str], verb: str, as_json: bool) -> None:
     if as_json:
         print_json(run_ids)
     else:
-        say(f"{verb} {len(run_ids):,} run{'s' * (len(run_ids) != 1)}.")
+        say(f"{verb} {plural(len(run_ids), 'run')}.")

@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -42,7 +43,14 @@ def load_agent(reference: str, location: str | None = None, folder: Path | None 
     return agent
 
 
-def load_tools(name: str, folder: Path) -> list[AnyTool]:
+def load_tools(names: Sequence[str], folder: Path) -> list[AnyTool]:
+    found: list[AnyTool] = []
+    for name in names:
+        found += _named(name, folder, {each.name for each in found if isinstance(each, Tool)})
+    return found
+
+
+def _named(name: str, folder: Path, taken: set[str]) -> list[AnyTool]:
     from fsm_agent import tools  # type: ignore[attr-defined]  # In a checkout it lies in tools/.
 
     path = folder / Path(name).expanduser()
@@ -50,10 +58,10 @@ def load_tools(name: str, folder: Path) -> list[AnyTool]:
         return [getattr(tools, name)]
     if name.lower().endswith(".py"):
         return _tools_in(_module(name, folder), name)
-    if path.is_dir():
-        return [tools.folder_search(path)]
-    if path.suffix.lower() in DATABASES:
-        return [tools.sql_database(path)]
+    if path.is_dir() or path.suffix.lower() in DATABASES:
+        make = tools.folder_search if path.is_dir() else tools.sql_database
+        made = make(path)
+        return [make(path, name=f"{made.name}_{path.resolve().stem}") if made.name in taken else made]
     if ":" in name:
         found = load_object(name, folder)
         return list(found) if isinstance(found, list | tuple) else [found]
@@ -64,12 +72,14 @@ def load_tools(name: str, folder: Path) -> list[AnyTool]:
 
 
 def _tools_in(module: ModuleType, name: str) -> list[AnyTool]:
-    """The module's tools or, if it has declared none, its public functions."""
+    """The module's tools and, unless it marks functions of its own with @tool, all its public ones."""
     public = list({id(value): value for key, value in vars(module).items() if not key.startswith("_")}.values())
     declared: list[Any] = [
         each for each in public if isinstance(each, Tool | ToolSource) and not isinstance(each, type)
     ]
-    found = declared or [each for each in public if inspect.isfunction(each) and each.__module__ == module.__name__]
+    marked = any(isinstance(each, Tool) and inspect.getmodule(each.function) is module for each in declared)
+    plain = [each for each in public if inspect.isfunction(each) and inspect.getmodule(each) is module]
+    found = declared if marked else declared + plain
     if not found:
         raise UsageError(f"{name} has no tool and no public function.")
     return found

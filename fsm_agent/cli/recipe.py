@@ -22,6 +22,7 @@ from fsm_agent.views.terminal import say
 
 DEFAULT_MODELS = {"OPENAI_API_KEY": "openai:gpt-5.4-mini", "ANTHROPIC_API_KEY": "anthropic:claude-haiku-4-5"}
 WITHHELD = "withheld"
+GOES_WITH_AGENT = ("folder", "agent", "deps", "deps_folder")
 
 _OPTIONS = (
     click.option("--model", help="local, local:REPO, openai:NAME, anthropic:NAME, or a NAME for Chat Completions."),
@@ -59,11 +60,13 @@ class Recipe:
     token_budget: int | None = None
     agent: str | None = None
     deps: str | None = None
+    deps_folder: str | None = None
+    """Where `deps` was given, if that is not `folder`."""
 
     def build(self, location: str | None) -> Agent[Any]:
         folder = Path(self.folder)
         if self.agent:
-            if other := [name for name in _given(asdict(self)) if name not in ("folder", "agent", "deps")]:
+            if other := [name for name in _given(asdict(self)) if name not in GOES_WITH_AGENT]:
                 raise UsageError(
                     f"--agent brings its own settings, so --{other[0].replace('_', '-')} cannot go with it."
                 )
@@ -72,7 +75,7 @@ class Recipe:
             raise UsageError("The run's --base-url may have held a secret, so it was not stored. Give it again.")
         return Agent(
             self.model or _default_model(self.base_url),
-            tools=[tool for name in self.tools or ["calculator"] for tool in load_tools(name, folder)],
+            tools=load_tools(self.tools or ["calculator"], folder),
             instructions=self.instructions,
             limits=Limits(**_given({"max_iterations": self.max_iterations, "token_budget": self.token_budget})),
             base_url=self.base_url,
@@ -82,7 +85,7 @@ class Recipe:
         )
 
     def make_deps(self, run_id: str) -> Any:
-        build = builder(load_object(self.deps, Path(self.folder)) if self.deps else None)
+        build = builder(load_object(self.deps, Path(self.deps_folder or self.folder)) if self.deps else None)
         try:
             return bridge.call(build(run_id))
         except Exception as error:
@@ -109,6 +112,7 @@ def recipe_for(run_id: str, location: str | None, options: dict[str, Any]) -> Re
     with suppress(*([StoreError, NotFound] if "agent" in given else [])):  # The agent may name its own store.
         recorded = Store(location, create=False).peek(run_id)._head.recipe
     then = json.loads(recorded or "{}")
+    given["deps_folder"] = os.getcwd() if "deps" in given else then.get("folder")
     if "agent" in given:
         return new_recipe(_given({"deps": then.get("deps")}) | given)
     if not then:

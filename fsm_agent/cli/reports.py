@@ -52,7 +52,7 @@ def item(pending: Pending) -> dict[str, Any]:
 
 def status(run: Run[Any], width: int = 0) -> str:
     """A run that is `running` has a live owner, waits for its first one, or has lost it."""
-    idle = "stalled" if run._head.epoch else "waiting"
+    idle = "stalled" if run.stalled else "waiting"
     word = idle if run.status == "running" and not run.active else run.status
     return click.style(word.ljust(width), fg=STATUS_COLOURS[word])
 

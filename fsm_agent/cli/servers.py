@@ -1,4 +1,4 @@
-"""Commands that serve until they are stopped, and the copy to a server."""
+"""Commands that serve until they are stopped."""
 
 import asyncio
 import logging
@@ -54,22 +54,6 @@ async def _until_signalled(work: Coroutine[Any, Any, None], banner: str) -> None
     say(banner, err=True)
     with suppress(asyncio.CancelledError):
         await task
-
-
-@command
-@click.argument("source")
-@click.argument("target")
-def copy(source: str, target: str, as_json: bool) -> None:
-    """Copy a whole store into another, such as a SQLite file into PostgreSQL."""
-    from fsm_agent.store.copying import copy_store
-
-    old = existing_store(source)
-    new = Store(target)
-    count = copy_store(old, new)
-    if as_json:
-        print_json({"runs": count, "source": old.database.label, "target": new.database.label})
-    else:
-        say(f"Copied {count} run{'s' * (count != 1)} to {new.database.label}")
 
 
 @command

@@ -2,7 +2,7 @@
 
 from fsm_agent.drawing.diagram import Diagram
 from fsm_agent.drawing.graph import Graph, Link, Node
-from fsm_agent.drawing.words import one_line
+from fsm_agent.drawing.words import label_text
 from fsm_agent.machine.setup import Architecture, ToolSpec
 
 APPROVAL = {"never": "", "sometimes": "may need approval", "always": "needs approval"}
@@ -10,18 +10,18 @@ APPROVAL = {"never": "", "sometimes": "may need approval", "always": "needs appr
 
 def architecture_diagram(architecture: Architecture) -> Diagram:
     """The agent with its models, tools, MCP servers, sub-agents and store."""
-    nodes = [Node("agent", (one_line(architecture.name),), "main")]
+    nodes = [Node("agent", (label_text(architecture.name),), "main")]
     links: list[Link] = []
     _add_parts(architecture, "agent", nodes, links)
     # Sub-agents run in their parent's store, so there is only one.
-    nodes.append(Node("store", (one_line(architecture.store),), "side", "store"))
+    nodes.append(Node("store", (label_text(architecture.store),), "side", "store"))
     links.append(Link("agent", "store", ("journal",)))
     return Diagram(Graph("architecture", tuple(nodes), tuple(links), direction="LR"))
 
 
 def _add_parts(agent: Architecture, owner: str, nodes: list[Node], links: list[Link]) -> None:
     def add(role: str, tone: str, *lines: str, dashed: bool = False) -> str:
-        node = Node(f"part{len(nodes)}", tuple(one_line(line) for line in lines if line), tone)
+        node = Node(f"part{len(nodes)}", tuple(label_text(line) for line in lines if line), tone)
         nodes.append(node)
         links.append(Link(owner, node.id, (role,), dashed=dashed))
         return node.id

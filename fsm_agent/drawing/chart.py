@@ -8,7 +8,7 @@ from itertools import pairwise
 from attrs import evolve
 
 from fsm_agent.drawing.graph import Graph, Link, Node
-from fsm_agent.drawing.words import condition, one_line, state_lines
+from fsm_agent.drawing.words import condition, label_text, state_lines
 from fsm_agent.machine.facts import Step
 from fsm_agent.machine.setup import (
     ACT,
@@ -67,7 +67,7 @@ class Chart:
 
     def plain(self) -> Graph:
         links = map(self._link, self._bundles())
-        caption = tuple(one_line(f"Any state leads to {row.dest} when {row.guard}.") for row in self.everywhere)
+        caption = tuple(label_text(f"Any state leads to {row.dest} when {row.guard}.") for row in self.everywhere)
         return Graph("machine", (self._start(), *map(self._node, self.order)), (self._entry(), *links), caption)
 
     def travelled(self, title: str, counts: Mapping[Key, int], runs: int, caption: str) -> Graph:

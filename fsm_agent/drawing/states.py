@@ -7,7 +7,7 @@ from attrs import evolve
 
 from fsm_agent.drawing.chart import Chart, Key, key_of
 from fsm_agent.drawing.diagram import Diagram
-from fsm_agent.drawing.words import one_line, plural
+from fsm_agent.drawing.words import label_text, plural
 from fsm_agent.errors import UsageError
 from fsm_agent.machine.facts import Step
 from fsm_agent.machine.setup import Setup
@@ -27,7 +27,7 @@ def run_diagram(steps: Sequence[Step], at: int | None = None) -> Diagram:
     if at is None:
         return Diagram(chart.travelled("run", counts, len(steps[:1]), plural(len(steps), "step")))
     step = steps[at - 1]
-    caption = one_line(f"Step {at:,} of {len(steps):,}: {step.source} → {step.dest}")
+    caption = label_text(f"Step {at:,} of {len(steps):,}: {step.source} → {step.dest}")
     graph = chart.travelled("run", counts, 1, caption)
     nodes = (evolve(node, tone="here") if node.id == chart.ids[step.dest] else node for node in graph.nodes)
     links = (evolve(link, tone="here") if link.id == chart.link_id(step) else link for link in graph.links)

@@ -8,7 +8,7 @@ from fsm_agent.machine.setup import ACT, DONE, FORCE_ANSWER, PAUSED, THINK, Edge
 UNGUARDED = {THINK: "replied", FORCE_ANSWER: "replied", PAUSED: "resumed", DONE: "next message"}
 
 
-def one_line(text: str) -> str:
+def label_text(text: str) -> str:
     """Spell out what a label cannot hold, such as a line break."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in valid_text(text))
 
@@ -24,13 +24,13 @@ def condition(edge: Edge, setups: Sequence[Setup]) -> str:
         guarded = any(other.guard and not other.implied for other in others)
         return UNGUARDED.get(edge.source, "otherwise" if guarded else "")
     if edge.custom:
-        return one_line(edge.guard)
+        return label_text(edge.guard)
     if edge.guard == f"left_off_in_{edge.dest}":
         return "resumed, calls open" if edge.dest == ACT else "resumed here"
     if edge.guard == f"retry_in_{edge.dest}":
         return "retry"
     limit, *differing = {_limit(edge.guard, setup.limits) for setup in setups}
-    return one_line(edge.guard) + (f" ({limit})" if limit and not differing else "")
+    return label_text(edge.guard) + (f" ({limit})" if limit and not differing else "")
 
 
 def _limit(guard: str, limits: Limits) -> str | None:
@@ -44,4 +44,4 @@ def _limit(guard: str, limits: Limits) -> str | None:
 
 def state_lines(state: StateSpec) -> tuple[str, ...]:
     cap = (f"at most {plural(state.max_visits, 'visit')}",) if state.max_visits else ()
-    return one_line(state.name), *cap
+    return label_text(state.name), *cap

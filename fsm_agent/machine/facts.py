@@ -159,6 +159,7 @@ class Asked:
 
     asks: tuple[Ask, ...] = ()
     error: str = ""
+    with_deps: bool = field(default=False, eq=False)
 
 
 @frozen

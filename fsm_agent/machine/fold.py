@@ -100,6 +100,7 @@ def absorb(run: RunState, fact: Fact | None) -> None:
         case Halted():
             run.error = fact.error
         case Asked():
+            run.had_deps |= fact.with_deps
             run.asks, run.error, run.unfinished, run.decision = fact.asks, fact.error or None, run.state, None
         case Resumed():
             _take_decisions(run, fact)
@@ -135,7 +136,7 @@ def _spend(run: RunState, usage: Usage) -> None:
 
 
 def _start_turn(run: RunState, fact: UserMessage) -> None:
-    run.opening, run.task_index = fact, len(run.messages)
+    run.opening, run.task_index, run.had_deps = fact, len(run.messages), fact.with_deps
     run.turn += 1
     run.iteration = run.turn_tokens = run.idle_laps = run.failures = run.model_index = run.closed = 0
     run.forced = run.answer = run.stop_reason = run.reply = run.failure = None

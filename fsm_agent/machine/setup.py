@@ -9,6 +9,7 @@ from attrs import field, frozen
 
 from fsm_agent.errors import UsageError
 from fsm_agent.machine.messages import count_tokens, to_json
+from fsm_agent.options import check_count
 
 OBSERVE = "Observe"
 THINK = "Think"
@@ -38,17 +39,11 @@ class Limits:
     """Seconds before the first retry of a model or a tool. Each further wait is twice as long."""
 
     def __attrs_post_init__(self) -> None:
-        least = {
-            "max_iterations": 1,
-            "token_budget": 1,
-            "context_tokens": 1,
-            "repeat_window": 2,
-            "tool_result_chars": 1,
-        }
-        for name, bound in least.items():
-            value = getattr(self, name)
-            if not (type(value) is int and value >= bound) and (name, value) != ("token_budget", None):
-                raise UsageError(f"Limits.{name} must be a whole number of at least {bound}, not {value!r}.")
+        for name in ("max_iterations", "context_tokens", "tool_result_chars"):
+            check_count(f"Limits.{name}", getattr(self, name))
+        check_count("Limits.repeat_window", self.repeat_window, least=2)
+        if self.token_budget is not None:
+            check_count("Limits.token_budget", self.token_budget)
         if not (isinstance(self.backoff, int | float) and self.backoff >= 0):
             raise UsageError(f"Limits.backoff must be a number of seconds, not {self.backoff!r}.")
 
@@ -110,10 +105,16 @@ class Setup:
     limits: Limits = Limits()
     typed: bool = False
     """The answer is JSON of an `output` type."""
+    text_protocol: str = field(default="", repr=False)
+    """How the first model is told to write its calls, if it has no tool API."""
 
     @cached_property
     def tools_by_name(self) -> dict[str, ToolSpec]:
         return {tool.name: tool for tool in self.tools}
+
+    def meaning(self, source: str, guard: str | None) -> str:
+        """What the guard of that row says of itself."""
+        return next((edge.meaning for edge in self.edges if edge.guard == guard and edge.source in (source, ANY)), "")
 
     @cached_property
     def tokens(self) -> int:

@@ -83,6 +83,7 @@ class RunState:
 
     # The turn
     opening: UserMessage = UserMessage("")
+    had_deps: bool = False
     turn: int = 0
     iteration: int = 0
     turn_tokens: int = 0

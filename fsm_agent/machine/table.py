@@ -26,6 +26,7 @@ from fsm_agent.machine.setup import (
     Edge,
     StateSpec,
 )
+from fsm_agent.options import takes
 
 if TYPE_CHECKING:
     from fsm_agent.machine.chooser import Chooser
@@ -84,17 +85,6 @@ class State:
 def _meaning(function: object) -> str:
     doc = inspect.getdoc(function) if inspect.isroutine(function) else None
     return (doc or "").partition("\n")[0]
-
-
-def takes(function: Any, count: int) -> bool:
-    """Whether it can be called with that many arguments."""
-    try:
-        inspect.signature(function).bind(*[None] * count)
-    except TypeError:
-        return False
-    except ValueError:  # A built-in with no signature.
-        pass
-    return True
 
 
 def _row(source: str, when: Guard | None, dest: str, name: str | None = None, **marks: bool) -> Row:

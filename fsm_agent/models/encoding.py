@@ -18,6 +18,7 @@ Tools = tuple[ToolSpec, ...]
 
 _BRANCHES = ("anyOf", "oneOf", "allOf")
 _DATA = ("const", "default", "enum", "examples")
+_NAMED = ("properties", "patternProperties", "$defs", "definitions")
 
 
 @frozen(eq=False)
@@ -60,7 +61,12 @@ def _with_items(schema: Any) -> Any:
         return [_with_items(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    copy = {key: value if key in _DATA else _with_items(value) for key, value in schema.items()}
+    copy: dict[str, Any] = {}
+    for key, value in schema.items():
+        if key in _NAMED and isinstance(value, dict):
+            copy[key] = {name: _with_items(part) for name, part in value.items()}
+        else:
+            copy[key] = value if key in _DATA else _with_items(value)
     if (kind := copy.get("type")) == "array" or (isinstance(kind, list) and "array" in kind):
         copy.setdefault("items", {})
     return copy

@@ -48,7 +48,10 @@ class ProviderError(Exception):
         overflow = status == 413 or (status != 429 and bool(_OVERFLOW.search(f"{kind} {message}")))
         transient = not overflow and self._transient(status, kind)
         if status == 401 and not route.trusted and not any(route.secrets):
-            message += " (No key was sent: pass api_key. A key in the environment is not sent to a base_url.)"
+            message += (
+                " (No key was sent: pass api_key, or for the command set $FSM_AGENT_API_KEY."
+                " A provider's key in the environment is not sent to a base_url.)"
+            )
         elif status == 404 and not route.trusted:
             message += f" (The request went to {urlsplit(route.url).path}.)"
         heading = f"answered {self.status}" if self.status >= 300 else "failed"

@@ -8,7 +8,7 @@ from attrs import frozen
 from fsm_agent.machine.messages import ToolCall
 from fsm_agent.models.base import Emit, ReasoningDelta, TextDelta, emit_rest
 from fsm_agent.models.encoding import Tools, arguments_text, once_for
-from fsm_agent.models.react_actions import Toolbox, takes_text, typed
+from fsm_agent.models.react_actions import ToolFinder, takes_text, typed
 
 THINK, END_THINK = "<think>", "</think>"
 CALL, END_CALL = "<tool_call>", "</tool_call>"
@@ -58,7 +58,7 @@ def _read_xml(content: str, start: int, tools: Tools) -> tuple[dict[str, object]
     """Qwen's form, in which only the schema tells a string from JSON."""
     if not (call := _XML_CALL.match(content, start)):
         return None
-    tool = once_for(tools, Toolbox.of).find(call[1])
+    tool = once_for(tools, ToolFinder.of).find(call[1])
     schemas = tool.parameters.get("properties") or {} if tool else {}
     arguments = {
         name: text if takes_text(schemas.get(name)) else typed(text, schemas[name])

@@ -34,7 +34,7 @@ def resolve(
     if protocol not in ("native", "text"):
         raise UsageError(f"protocol must be 'native' or 'text', not {protocol!r}.")
     if text_prompt is not None and protocol != "text":
-        raise UsageError("text_prompt needs protocol='text'.")
+        raise UsageError("Prompts(text_protocol=...) needs protocol='text'.")
     entries = list(model) if isinstance(model, list | tuple) else [model]
     if not entries:
         raise UsageError("The list of models is empty.")
@@ -59,6 +59,8 @@ def resolve(
         else:
             kind = type(entry).__name__
             raise UsageError(f"model must be a name such as 'openai:NAME', a model object or a list, not {kind}.")
+    if text_prompt is not None and any(isinstance(each, TextProtocol) for each in models):
+        raise UsageError("A TextProtocol object has its own prompt. Pass it when you build it, not in Prompts.")
     if protocol == "text":
         return tuple(each if isinstance(each, TextProtocol) else TextProtocol(each, text_prompt) for each in models)
     return tuple(models)

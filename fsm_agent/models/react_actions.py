@@ -36,14 +36,14 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 @frozen
-class Toolbox:
+class ToolFinder:
     """The tools as the prompt lists them, and by every name that a model may call them."""
 
     listing: str
     by_name: dict[str, ToolSpec]
 
     @classmethod
-    def of(cls, tools: Tools) -> "Toolbox":
+    def of(cls, tools: Tools) -> "ToolFinder":
         lines = (f"{tool.name}: {tool.description}\n  Input schema: {to_json(tool.parameters)}" for tool in tools)
         loose = {name.casefold(): tool for tool in tools for name in (wire_name(tool.name), tool.name)}
         return cls("\n".join(lines) or "(none)", loose | {tool.name: tool for tool in tools})
@@ -66,7 +66,7 @@ def kind_of(label: re.Match[str]) -> str:
     return re.sub("[ _]", "", (label[1] or label[2]).lower())
 
 
-def read_action(text: str, start: int, toolbox: Toolbox) -> Action | None:
+def read_action(text: str, start: int, finder: ToolFinder) -> Action | None:
     """The action after a label: `name[value]`, `name(value)`, a name with its `Action Input:`, or a JSON object."""
     if blob := _json_at(text, start):
         value, end = blob
@@ -78,7 +78,7 @@ def read_action(text: str, start: int, toolbox: Toolbox) -> Action | None:
     if not (word := _TOOL.match(text, start)) or LABEL.match(text, word.start(1)):
         return None
     name, at = word[1].rstrip(".:"), word.end()
-    if name.casefold() in _NO_TOOL and not toolbox.find(name):
+    if name.casefold() in _NO_TOOL and not finder.find(name):
         return None
     if plain := _INPUT.match(text, at):
         return _input(name, text, plain.end())
@@ -86,14 +86,14 @@ def read_action(text: str, start: int, toolbox: Toolbox) -> Action | None:
     stop = following.start() if following else len(text)
     if following and kind_of(following) == "actioninput" and text[at : at + 1] != "[":
         line = text[word.start(1) : stop].strip().strip("]*`'\"")
-        whole_line = toolbox.find(line) or line.casefold() in FINISH
+        whole_line = finder.find(line) or line.casefold() in FINISH
         return _input(line if whole_line else name, text, following.end())
     if text[at : at + 1] in ("[", "("):
         return read_bracketed(name, text, at)
     if text[at : at + 1] == "{":
         return _input(name, text, at)
     rest = text[at:stop].partition("\n")[0]
-    if toolbox.find(name) or name.casefold() in FINISH:
+    if finder.find(name) or name.casefold() in FINISH:
         return _input(name, text, at) if rest.strip() or _json_at(text, at) else Action(name, "", at)
     return None if rest.strip() else Action(name, "", at)
 

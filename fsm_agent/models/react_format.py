@@ -7,7 +7,15 @@ from attrs import frozen
 
 from fsm_agent.machine.messages import Message, ToolCall
 from fsm_agent.machine.reading import as_thought, read_json, split_answer
-from fsm_agent.models.react_actions import FINISH, LABEL, Toolbox, arguments_for, kind_of, read_action, read_bracketed
+from fsm_agent.models.react_actions import (
+    FINISH,
+    LABEL,
+    ToolFinder,
+    arguments_for,
+    kind_of,
+    read_action,
+    read_bracketed,
+)
 
 BARE_FINISH = re.compile(r"^[ \t*`]*finish\[", re.I | re.MULTILINE)
 _HEADING = re.compile(r"^[#*]+ ?(thought|action input|action|observation|final answer)\**(?=[ \r]*$)", re.I | re.M)
@@ -22,7 +30,7 @@ class Turn:
     whole: bool = False
 
 
-def read_turn(text: str, toolbox: Toolbox) -> Turn:
+def read_turn(text: str, finder: ToolFinder) -> Turn:
     """Keep the thought and the actions, or else the answer. Whatever follows an action's own lines is made up."""
     if text.lstrip().startswith(("{", "[")):
         with suppress(ValueError):
@@ -30,7 +38,7 @@ def read_turn(text: str, toolbox: Toolbox) -> Turn:
             return Turn(text)  # A typed answer, in which a label is data.
     if _HEADING.match(text.lstrip()):  # Further down an answer, such a heading is its own.
         text = _HEADING.sub(r"\1:", text)
-    labels = _labels(text, toolbox)
+    labels = _labels(text, finder)
     lead = text[: labels[0].start()] if labels else text
     calls: list[ToolCall] = []
     answer: int | str | None = None
@@ -45,9 +53,9 @@ def read_turn(text: str, toolbox: Toolbox) -> Turn:
             return Turn(_thought(lead) if lead.strip() else "", whole=True)
         if kind == "finalanswer" and answer is None:
             answer = label.end()
-        if kind != "action" or not (action := read_action(text, label.end(), toolbox)):
+        if kind != "action" or not (action := read_action(text, label.end(), finder)):
             continue
-        tool = toolbox.find(action.name)
+        tool = finder.find(action.name)
         if not tool and action.name.casefold() in FINISH:
             if calls or answer is not None:
                 break
@@ -75,13 +83,13 @@ def answer_label(lead: str) -> str:
     return ("\n" if lead and not lead.endswith("\n") else "") + "Final Answer: "
 
 
-def _labels(text: str, toolbox: Toolbox) -> list[re.Match[str]]:
+def _labels(text: str, finder: ToolFinder) -> list[re.Match[str]]:
     """All but the thoughts. Within a line of a text that has kept to no format so far, a label may be prose."""
     labels, in_format = [], False
     for label in LABEL.finditer(text):
-        action = read_action(text, label.end(), toolbox) if label[2] == "Action" and not in_format else None
+        action = read_action(text, label.end(), finder) if label[2] == "Action" and not in_format else None
         in_format = bool(
-            in_format or label[1] or kind_of(label) == "finalanswer" or (action and toolbox.find(action.name))
+            in_format or label[1] or kind_of(label) == "finalanswer" or (action and finder.find(action.name))
         )
         if in_format and kind_of(label) != "thought":
             labels.append(label)

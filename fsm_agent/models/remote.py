@@ -1,7 +1,6 @@
 """What the models behind an HTTP API have in common: the request's assembly and the reply's way back."""
 
 import json
-import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -18,6 +17,7 @@ from fsm_agent.models.clients import Provider
 from fsm_agent.models.encoding import Tools, once_for, portable
 from fsm_agent.models.endpoint import Endpoint, Route
 from fsm_agent.models.failures import ProviderError
+from fsm_agent.options import check_seconds
 
 REFUSED = "The model declined to answer."
 GO_ON = Message("user", "Go on.")
@@ -79,8 +79,8 @@ class RemoteModel(ABC):
     ) -> None:
         if not (isinstance(name, str) and name.strip()):
             raise UsageError(f"The model has no name. Write it as '{self.prefix}NAME'.")
-        if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
-            raise UsageError(f"timeout must be a number of seconds above zero, not {timeout!r}.")
+        if timeout is not None:
+            check_seconds("timeout", timeout)
         self._model = name.strip()
         self._endpoint = Endpoint(
             self.provider, None if base_url is None else str(base_url), api_key, headers or {}, client

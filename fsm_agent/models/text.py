@@ -12,7 +12,7 @@ from fsm_agent.models.base import Delta, Emit, Model, ReasoningDelta, Request, R
 from fsm_agent.models.encoding import once_for
 from fsm_agent.models.local import LocalModel
 from fsm_agent.models.markup import unmark
-from fsm_agent.models.react_actions import LABEL, Toolbox, kind_of
+from fsm_agent.models.react_actions import LABEL, ToolFinder, kind_of
 from fsm_agent.models.react_format import BARE_FINISH, Turn, answer_label, read_turn, write_turn
 
 TEXT_PROMPT = """\
@@ -66,10 +66,10 @@ class TextProtocol:
         return f"TextProtocol({self.model!r})"
 
     async def reply(self, request: Request, emit: Emit | None = None) -> Reply:
-        toolbox = once_for(request.tools, Toolbox.of)
+        finder = once_for(request.tools, ToolFinder.of)
         gate = _Gate(emit) if emit else None
-        reply = await self.model.reply(self._as_text(request, toolbox), gate.take if gate else None)
-        turn = read_turn(reply.text, toolbox)
+        reply = await self.model.reply(self._as_text(request, finder), gate.take if gate else None)
+        turn = read_turn(reply.text, finder)
         if not turn.calls and (tagged := unmark(reply.text, request.tools)).calls:
             turn = Turn(tagged.text, tagged.calls)  # A model that was trained on tags falls back to them.
         # With no tools on offer, as when a summary is asked for, actions and observations are only being quoted.
@@ -82,14 +82,14 @@ class TextProtocol:
             gate.finish(reply)
         return reply
 
-    def _as_text(self, request: Request, toolbox: Toolbox) -> Request:
+    def _as_text(self, request: Request, finder: ToolFinder) -> Request:
         past = request.memo.setdefault(self, _Rendered())
         closed, past.open = _render(past.open, request.messages[past.count :])
         past.closed += closed
         past.count = len(request.messages)
         demand = (Message("user", NO_MORE_ACTIONS),) if request.tools and not request.allow_calls else ()
         tail, last = _render(past.open, request.tail + demand)
-        explanation = self.prompt.replace("{tools}", toolbox.listing) if request.tools else ""
+        explanation = self.prompt.replace("{tools}", finder.listing) if request.tools else ""
         system = "\n\n".join(filter(None, (request.system, explanation)))
         return Request(system, past.closed, tail=(*tail, last) if last else (), memo=past.memo)
 

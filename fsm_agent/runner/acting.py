@@ -21,7 +21,7 @@ from fsm_agent.runner.planning import Start, plan
 from fsm_agent.runner.prompts import fill
 from fsm_agent.runner.session import Session, log
 from fsm_agent.runner.steering import backoff
-from fsm_agent.store.branches import call_key
+from fsm_agent.store.records import call_key
 from fsm_agent.toolkit.context import AskUser, Context
 from fsm_agent.toolkit.invoke import invoke, is_transient, outcome_is_unknown
 from fsm_agent.toolkit.results import explain, render
@@ -44,6 +44,9 @@ async def act(session: Session) -> Asked | None:
                 session.record(result)
     if asks:
         ready = [(call, start) for call, start in ready if start.tool.spec.idempotent]
+    for call, start in ready:
+        if (start.tool.parameters.context and call.tool != READ_TOOL) or start.tool.agent:
+            session.need_deps(call.tool)
     if ready:
         if session.caller.feed:
             await session.checkpoint()

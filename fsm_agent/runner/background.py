@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from fsm_agent.errors import AgentError, NotFound, RunBusy, StoreError, UsageError
+from fsm_agent.errors import AgentError, NotFound, RunBusy, StoreError
 from fsm_agent.machine.facts import UserMessage
 from fsm_agent.machine.setup import OBSERVE
 from fsm_agent.machine.state import RunState
+from fsm_agent.options import check_count
 from fsm_agent.runner import entry
 from fsm_agent.runner.kit import Kit
 from fsm_agent.runner.session import log
@@ -25,11 +26,6 @@ Drive = Callable[[str], Awaitable[bool]]
 
 def retry_seconds(failures: int) -> int:
     return min(1 << min(failures, 16), LONGEST_RETRY_SECONDS)
-
-
-def check_concurrency(concurrency: int) -> None:
-    if not (isinstance(concurrency, int) and concurrency >= 1):
-        raise UsageError(f"concurrency must be a whole number of at least 1, not {concurrency!r}.")
 
 
 def submit(kit: Kit, store: Store, run_id: str, message: UserMessage) -> str:
@@ -73,7 +69,7 @@ async def resume_all(
     store: Store, agent: str, resume: Callable[[str], Awaitable[Run[Any]]], concurrency: int
 ) -> list[Run[Any]]:
     """The runs as they then stand. One that fails is logged and keeps no other from going on."""
-    check_concurrency(concurrency)
+    check_count("concurrency", concurrency)
     waiting = iter(await asyncio.to_thread(store.resumable, agent))
     runs: list[Run[Any]] = []
 

@@ -12,14 +12,14 @@ from fsm_agent.machine.state import RunState
 from fsm_agent.models.base import Request
 from fsm_agent.runner.prompts import Prompts, fill
 from fsm_agent.runner.session import Session
-from fsm_agent.runner.thinking import ask_model
+from fsm_agent.runner.thinking import ask_model, cost_only
 
 SHORTEST_EXCERPT = 200
 
 
 async def compact(session: Session) -> Compacted | Halted | ModelFailed:
     run, kit = session.run, session.kit
-    fact = plan(run, kit.limits, kit.prompts)
+    fact = plan_cut(run, kit.limits, kit.prompts)
     if fact is None:
         said = f"The provider said: {run.failure.error}" if run.overflowed and run.failure else ""
         error = (
@@ -44,7 +44,7 @@ def _size(run: RunState, fact: Compacted) -> int:
     return run.setup.tokens + sum(message.tokens for message in transcript.compacted(run, fact)[0])
 
 
-def plan(run: RunState, limits: Limits, prompts: Prompts) -> Compacted | None:
+def plan_cut(run: RunState, limits: Limits, prompts: Prompts) -> Compacted | None:
     """Drop the oldest exchanges, and cut the latest results only if that is not enough. None if nothing fits."""
     room = _room(run, limits)
     # Going down to half makes compactions rare, and a provider's prompt cache is lost at each.
@@ -84,8 +84,7 @@ async def _summarized(session: Session, trimmed: Compacted) -> Compacted | Model
     reply = await ask_model(session, Request("", [question]), question.tokens)
     if isinstance(reply, ModelFailed):
         return trimmed if reply.overflow else reply
-    # The note holds the text, so the reply is kept for its cost alone.
-    paid = evolve(trimmed, summary=evolve(reply, text="", calls=(), reasoning="", opaque=None))
+    paid = evolve(trimmed, summary=cost_only(reply))
     spare = max(room - _size(run, trimmed), 0) * CHARS_PER_TOKEN // 2
     fact = evolve(paid, note=fill(prompts.summary, summary=excerpt(reply.text.strip(), spare)))
     return fact if reply.text.strip() and _size(run, fact) <= room else paid

@@ -12,17 +12,19 @@ from fsm_agent.machine.tasks import user_message
 from fsm_agent.runner.kit import Kit
 from fsm_agent.runner.prompts import fill
 from fsm_agent.runner.session import Session
-from fsm_agent.store.branches import child_run_id
 from fsm_agent.store.lease import LeaseLost
+from fsm_agent.store.records import child_run_id
+from fsm_agent.toolkit.toolbox import Toolbox
 
 MAX_DEPTH = 8
 
 
-def within_budget(child: Kit, run: RunState, call: Call) -> Kit:
-    """A sub-agent may spend no more than its parent has left."""
+def within_budget(child: Kit, run: RunState, call: Call, toolbox: Toolbox) -> Kit:
+    """The sub-agents of one reply get equal shares of what their parent has left."""
     if (budget := run.setup.limits.token_budget) is None:
         return child
-    left = max(budget - run.turn_tokens + call.spent.total_tokens, 1)
+    sharing = sum(bool((tool := toolbox.get(each.tool)) and tool.agent) for each in run.open_calls)
+    left = max((budget - run.turn_tokens) // sharing + call.spent.total_tokens, 1)
     return evolve(child, limits=evolve(child.limits, token_budget=min(left, child.limits.token_budget or left)))
 
 
@@ -36,9 +38,8 @@ async def delegate(session: Session, call: Call, kit: Kit, task: str) -> CallFin
     except AgentError as error:
         return CallFinished(call.index, fill(prompts.failed, error=error), "error")
     child_id = child_run_id(session.lease.head.uid, run.reply_seq, call.index)
-    caller = evolve(
-        session.caller, kit=within_budget(kit, run, call), feed=None, watcher=None, recipe=None, parent=session
-    )
+    kit = within_budget(kit, run, call, session.toolbox)
+    caller = evolve(session.caller, kit=kit, feed=None, watcher=None, recipe=None, parent=session)
     try:
         child = await session.start_run(caller, child_id, message)
     except (LeaseLost, StoreError):
@@ -62,4 +63,6 @@ async def delegate(session: Session, call: Call, kit: Kit, task: str) -> CallFin
         return evolve(
             ended, content=fill(prompts.outcome_unknown, error="The sub-agent was cancelled."), outcome="unknown"
         )
+    if child.stop_reason != "completed":
+        return evolve(ended, content=fill(prompts.stopped_early, reason=child.stop_reason, answer=ended.content))
     return ended

@@ -16,8 +16,8 @@ from fsm_agent.machine.state import RunState
 from fsm_agent.runner import driver
 from fsm_agent.runner.session import Caller, Session, log
 from fsm_agent.store import inbox, records
-from fsm_agent.store.branches import child_run_id
 from fsm_agent.store.lease import IdTaken, Lease, LeaseLost
+from fsm_agent.store.records import child_run_id
 from fsm_agent.store.run import Run, loaded, pending_of
 
 Opening = Callable[[Run[Any]], Run[Any] | UserMessage | None]
@@ -123,15 +123,10 @@ async def _missing(caller: Caller, stored: Run[Any], resumed: Resumed | None) ->
     ]
     decisions = zip(run.asks, resumed.decisions if resumed else (), strict=False)
     settled = {ask.index for ask, decision in decisions if decision.verdict != "approve"}
-    lacks_deps = run.opening.with_deps and caller.deps is None
     for call in run.open_calls:
         tool = toolbox.get(call.tool)
         if tool is None and call.index not in settled and call.tool in run.setup.tools_by_name:
             gone.append(f"the tool {call.tool}")
-        elif tool and tool.parameters.context and call.index not in settled and lacks_deps and not call.running:
-            raise UsageError(
-                f"Run {stored._head.root!r} had deps, and {call.tool} takes them. Pass deps= to resume it."
-            )
         elif tool and tool.agent and call.attempts:
             below = evolve(caller, kit=tool.agent())
             with suppress(NotFound):
@@ -144,8 +139,6 @@ async def _drive(session: Session, first: Fact | None) -> Run[Any]:
     store = session.caller.store
     try:
         with session.spans.run(session.id) as report:
-            if isinstance(first, UserMessage) and session.caller.deps is not None:
-                first = evolve(first, with_deps=True)
             if first:
                 session.record(first)
             finished = await session.until_interrupted(driver.drive(session))

@@ -12,15 +12,15 @@ from fsm_agent.machine.fold import STARTED_ELSEWHERE
 from fsm_agent.machine.messages import valid_text
 from fsm_agent.machine.reading import split_answer
 from fsm_agent.machine.state import digest
-from fsm_agent.machine.table import State, takes
+from fsm_agent.machine.table import State
+from fsm_agent.options import takes
 from fsm_agent.runner import compacting, thinking
 from fsm_agent.runner.planning import INTERRUPTED
 from fsm_agent.runner.prompts import fill
 from fsm_agent.runner.session import Session
-from fsm_agent.store.store import as_json
 from fsm_agent.toolkit.context import AskModel, AskUser, Context, Tell
 from fsm_agent.toolkit.invoke import invoke
-from fsm_agent.toolkit.results import explain
+from fsm_agent.toolkit.results import as_json, explain
 
 
 async def run_state(session: Session) -> Noted | Asked | ModelAsked | ModelFailed:
@@ -41,9 +41,10 @@ async def run_state(session: Session) -> Noted | Asked | ModelAsked | ModelFaile
             return _waiting(run.state, INTERRUPTED)
         if not decision and digest(run.state, {}) in run.inherited:
             return _waiting(run.state, STARTED_ELSEWHERE)
+    bound = _bound(session, state)
     await session.commit(sync=True)
     try:
-        return _fact_of(run.state, await invoke(_bound(session, state)))
+        return _fact_of(run.state, await invoke(bound))
     except Exception as error:
         cause = f"The state {run.state} raised {explain(error)}"
         session.halt = StateError(cause)
@@ -59,6 +60,7 @@ def _bound(session: Session, state: State) -> partial[Any]:
     run = session.run
     if takes(state.function, 1):
         return partial(state.function, run)
+    session.need_deps(f"the state {run.state}")
     visit = digest(run.state, [run.turn, run.visits.get(run.state, 0)])
     return partial(state.function, run, Context(session.caller.deps, session.id, f"{session.lease.head.uid}-{visit}"))
 
@@ -79,7 +81,7 @@ async def _ask_model(session: Session, question: ModelAsked) -> Noted | ModelFai
     request = thinking.conversation(session, question.prompt)
     if run.open_calls:  # Between Think and Act: the APIs refuse a call that has no result.
         request = evolve(request, messages=run.messages[: -1 - run.closed], memo={})
-    elif guards.context_full(run, kit.limits) and (cut := compacting.plan(run, kit.limits, kit.prompts)):
+    elif guards.context_full(run, kit.limits) and (cut := compacting.plan_cut(run, kit.limits, kit.prompts)):
         request = evolve(request, messages=transcript.compacted(run, cut)[0], memo={})
     reply = await thinking.ask_model(session, request, run.context_tokens)
     if isinstance(reply, ModelFailed):
@@ -87,4 +89,4 @@ async def _ask_model(session: Session, question: ModelAsked) -> Noted | ModelFai
     thought, answer = split_answer(reply.text)
     text = answer or thought
     message = fill(kit.prompts.shared, state=run.state, reply=text) if question.share and text else ""
-    return Noted(text, message, evolve(reply, text="", calls=(), opaque=None))
+    return Noted(text, message, thinking.cost_only(reply))

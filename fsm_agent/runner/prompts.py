@@ -63,6 +63,7 @@ class Prompts:
     call_cut_off: str = "Error: $tool did not run, because the call was cut off by the output limit. Make it shorter."
     rejected: str = "A person rejected this call, so it did not run. Reason: $reason"
     declined: str = "The person declined to answer. Reason: $reason"
+    stopped_early: str = "[The sub-agent did not finish ($reason), so this may be incomplete.]\n$answer"
     outcome_unknown: str = "Error: $error The outcome is unknown: the call may or may not have taken effect."
 
     def __attrs_post_init__(self) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from fsm_agent.errors import RunHalted
+from fsm_agent.errors import RunHalted, UsageError
 from fsm_agent.machine import fold
-from fsm_agent.machine.facts import Fact, Step, UserMessage
+from fsm_agent.machine.facts import Asked, Fact, Step, UserMessage
 from fsm_agent.machine.state import RunState
 from fsm_agent.runner import tracing
 from fsm_agent.runner.feed import Feed
@@ -70,6 +70,8 @@ class Session:
     def record(self, fact: Fact | None) -> None:
         """Take one step: absorb the fact, ask the guards, move. It is stored by the next commit."""
         run = self.run
+        if self.caller.deps is not None and isinstance(fact, UserMessage | Asked):
+            fact = evolve(fact, with_deps=True)
         fold.absorb(run, fact)
         edge = self._choose(run, self.kit.limits)
         step = Step(run.seq, run.state, edge.dest, edge.guard, fact, datetime.now(UTC), self._new_setup)
@@ -105,6 +107,11 @@ class Session:
     @property
     def id(self) -> str:
         return self.lease.head.id
+
+    def need_deps(self, user: str) -> None:
+        """Going on without them would turn a slip of the caller into a failed call."""
+        if self.run.had_deps and self.caller.deps is None:
+            raise UsageError(f"Run {self.lease.head.root!r} had deps, and {user} takes them. Pass deps= to resume it.")
 
     @contextmanager
     def stoppable(self) -> Iterator[None]:

@@ -54,7 +54,5 @@ def guidance(run: RunState, prompts: Prompts) -> Guidance:
         invalid = reply.problem and fill(prompts.invalid_output, problem=reply.problem)
         text = prompts.cut_off if reply.finish == "length" else invalid or prompts.no_answer
     else:
-        row = (run.source, run.guard)
-        meaning = next((edge.meaning for edge in run.setup.edges if (edge.source, edge.guard) == row), "")
-        text = fill(prompts.sent_back, check=run.guard or run.source, note=meaning)
+        text = fill(prompts.sent_back, check=run.guard or run.source, note=run.setup.meaning(run.source, run.guard))
     return Guidance(text)

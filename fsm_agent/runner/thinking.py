@@ -80,6 +80,11 @@ async def ask_model(session: Session, request: Request, size: int, streamed: boo
     return evolve(failed, model=model.name, transient=failed.transient and (failed.retry_after or 0) <= LONGEST_WAIT)
 
 
+def cost_only(reply: Reply) -> Reply:
+    """For a fact that holds the reply's text in another field."""
+    return evolve(reply, text="", calls=(), reasoning="", opaque=None)
+
+
 def with_problem(kit: Kit, reply: Reply) -> Reply:
     """Check a typed answer. The verdict is stored, so the guards and the fold need none of the user's classes."""
     problem = ""

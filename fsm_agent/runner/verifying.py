@@ -22,7 +22,7 @@ from fsm_agent.machine.facts import (
     Step,
 )
 from fsm_agent.machine.setup import ACT, Setup
-from fsm_agent.machine.state import RunState
+from fsm_agent.machine.state import Call, RunState
 from fsm_agent.runner import compacting, steering, thinking
 from fsm_agent.runner.delegating import within_budget
 from fsm_agent.runner.kit import Kit, Loaded
@@ -61,11 +61,12 @@ def _judged_today(kit: Kit, fact: Fact | None) -> Fact | None:
 
 async def compare(kit: Kit, runs: Sequence[Exported], run_id: str) -> None:
     """As `verify`, and also compare all that the model would be sent and which calls would run, sub-agents too."""
-    steps = next((each.steps for each in runs if each.head.id == run_id), ())
+    steps = next((each.steps for each in runs if each.head.id == run_id), [])
     parts, run, recorded = await kit.load(), RunState(), RunState()
     children: dict[int, Kit] = {}
     for step in _walk(kit, steps, run):
-        if step.setup:
+        # `submit` stores the task before any MCP server is asked. The next step then has the setup that was used.
+        if step.setup and not (step.seq == 1 and steps[1:] and steps[1].setup):
             _same_setup(step, step.setup, parts.setup)
         if run.message_tokens != recorded.message_tokens:
             _same(step, "The transcript", *("\n".join(m.content for m in each.messages) for each in (recorded, run)))
@@ -76,20 +77,27 @@ async def compare(kit: Kit, runs: Sequence[Exported], run_id: str) -> None:
             case Forced():
                 _same(step, "The prompt of ForceAnswer", fact.prompt, thinking.force_prompt(run, kit.prompts))
             case Compacted(summary=None):
-                _same(step, "The compaction", repr(fact), repr(compacting.plan(run, kit.limits, kit.prompts)))
+                _same(step, "The compaction", repr(fact), repr(compacting.plan_cut(run, kit.limits, kit.prompts)))
             case CallFinished(child=str(child)) if fact.index in children:
-                try:
-                    await compare(children.pop(fact.index), runs, child)
-                except Diverged as error:
-                    raise Diverged(f"In the sub-agent {run.calls[fact.index].tool}: {error}", step.seq) from None
+                await _same_child(step, run.calls[fact.index], children.pop(fact.index), runs, child)
             case CallStarted() | CallFinished() if not run.calls[fact.index].running:
                 await _same_plan(step, run, fact.index, fact, kit, parts)
                 call = run.calls[fact.index]
                 if (tool := parts.toolbox.get(call.tool)) and tool.agent:
-                    children[call.index] = within_budget(tool.agent(), run, call)
+                    children[call.index] = within_budget(tool.agent(), run, call, parts.toolbox)
             case Asked() if step.source == ACT:
                 for ask in fact.asks:
                     await _same_plan(step, run, ask.index or 0, ask, kit, parts)
+    for call in run.open_calls:
+        if call.child and call.index in children:
+            await _same_child(steps[-1], call, children[call.index], runs, call.child)
+
+
+async def _same_child(step: Step, call: Call, kit: Kit, runs: Sequence[Exported], run_id: str) -> None:
+    try:
+        await compare(kit, runs, run_id)
+    except Diverged as error:
+        raise Diverged(f"In the sub-agent {call.tool}: {error}", step.seq) from None
 
 
 async def _same_plan(step: Step, run: RunState, index: int, then: object, kit: Kit, parts: Loaded) -> None:
@@ -104,6 +112,7 @@ async def _same_plan(step: Step, run: RunState, index: int, then: object, kit: K
 
 def _same_setup(step: Step, then: Setup, now: Setup) -> None:
     _same(step, "The system prompt", then.system, now.system)
+    _same(step, "The prompt of the text protocol", then.text_protocol, now.text_protocol)
     _same(step, "The list of tools", *("\n".join(sorted(setup.tools_by_name)) for setup in (then, now)))
     for tool in then.tools:
         _same(step, f"The schema of the tool {tool.name}", _shown(tool), _shown(now.tools_by_name[tool.name]))

@@ -14,7 +14,7 @@ from fsm_agent.machine.setup import DONE, OBSERVE, Setup
 from fsm_agent.machine.state import Call, RunState, digest
 from fsm_agent.store import inbox, records
 from fsm_agent.store.database import Tx
-from fsm_agent.store.records import Head
+from fsm_agent.store.records import Head, child_run_id
 
 
 def fixed_step(run: RunState, dest: str, guard: str | None, fact: Fact, setup: Setup | None = None) -> Step:
@@ -41,14 +41,6 @@ def cancel(tx: Tx, run_id: str, lock: str) -> RunState:
     records.extend(tx, head, records.prepare([fixed_step(run, DONE, "cancelled", fact)], run))
     inbox.void(tx, run_id)
     return run
-
-
-def call_key(uid: str, reply_seq: int, index: int) -> str:
-    return f"{uid}-{reply_seq}-{index}"
-
-
-def child_run_id(uid: str, reply_seq: int, index: int) -> str:
-    return f"sub-{call_key(uid, reply_seq, index)}"
 
 
 def fork(

@@ -75,18 +75,28 @@ class Exported:
 
 def read(source: Source) -> list[Exported]:
     """The runs in an export or its file, the outermost first. Raises `UsageError` if it is none."""
-    if not isinstance(source, dict | str | os.PathLike):
+    if isinstance(source, dict):
+        return _checked(source, "The document")
+    if not isinstance(source, str | os.PathLike):
         raise UsageError(f"An exported run is a file's path or its data, not {source!r:.80}.")
-    name = "The document" if isinstance(source, dict) else os.fspath(source)
     try:
-        document = source if isinstance(source, dict) else json.loads(Path(source).read_bytes())
+        return parse(Path(source).read_bytes(), os.fspath(source))
     except OSError as error:
-        raise UsageError(f"{name:.200} cannot be read: {error.strerror}.") from error
+        raise UsageError(f"{os.fspath(source):.200} cannot be read: {error.strerror}.") from error
+
+
+def parse(content: bytes, name: str) -> list[Exported]:
+    try:
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise UsageError(
             f"{name} is not an exported run: it is no valid JSON ({error}). "
             "Only an export made without --html can be read."
         ) from error
+    return _checked(document, name)
+
+
+def _checked(document: Any, name: str) -> list[Exported]:
     if not (isinstance(document, dict) and type(document.get("fsm_agent_format")) is int):
         raise UsageError(f"{name} is not an exported run: it has no whole number under fsm_agent_format.")
     refuse_newer(document["fsm_agent_format"], name)

@@ -119,6 +119,14 @@ def new_head(run_id: str | None, task: UserMessage, parent: Head | None = None, 
     return Head(run_id, **{**defaults, **family, **columns})
 
 
+def call_key(uid: str, reply_seq: int, index: int) -> str:
+    return f"{uid}-{reply_seq}-{index}"
+
+
+def child_run_id(uid: str, reply_seq: int, index: int) -> str:
+    return f"sub-{call_key(uid, reply_seq, index)}"
+
+
 def find(tx: Tx, run_id: str, lock: str = "") -> Head | None:
     if not (isinstance(run_id, str) and run_id.isprintable()):
         return None
@@ -139,14 +147,14 @@ def family(tx: Tx, run_id: str, lock: str = "") -> list[Head]:
     return [Head._make(row) for row in tx.execute(sql, (run_id,)).fetchall()]
 
 
-def insert(tx: Tx, head: Head, append: Append) -> Head | None:
-    """Store a new run. None if its id is taken."""
+def insert(tx: Tx, head: Head, append: Append) -> bool:
+    """Store a new run. False if its id is taken."""
     head = append.summarised(head)
     sql = f"INSERT INTO runs ({HEAD_COLUMNS}) VALUES {_marks(len(head))} ON CONFLICT (id) DO NOTHING"
     if not tx.execute(sql, head).rowcount:
-        return None
+        return False
     _add_steps(tx, head, append)
-    return head
+    return True
 
 
 def extend(tx: Tx, head: Head, append: Append, owner: str | None = None) -> bool:
@@ -191,10 +199,10 @@ def _add_steps(tx: Tx, head: Head, append: Append) -> None:
         inbox.add(tx, head.id, head.uid, head.root, append.seq, append.asks)
 
 
-def step_rows(tx: Tx, head: Head, after: int = 0) -> tuple[list[codec.StepRow], dict[str, str]]:
+def step_rows(tx: Tx, head: Head) -> tuple[list[codec.StepRow], dict[str, str]]:
     """The run's rows up to where `head` stands, and the setups that they name."""
-    sql = f"SELECT {codec.STEP_COLUMNS} FROM steps WHERE run_id = ? AND seq > ? AND seq <= ? ORDER BY seq"
-    rows = tx.execute(sql, (head.id, after, head.seq)).fetchall()
+    sql = f"SELECT {codec.STEP_COLUMNS} FROM steps WHERE run_id = ? AND seq <= ? ORDER BY seq"
+    rows = tx.execute(sql, (head.id, head.seq)).fetchall()
     named = {row[7] for row in rows if row[7]}
     found = (tx.execute("SELECT id, body FROM setups WHERE id = ?", (name,)).fetchone() for name in named)
     return rows, dict(filter(None, found))

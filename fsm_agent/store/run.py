@@ -74,6 +74,11 @@ class Run(Generic[T]):
         return self._head.status
 
     @property
+    def stalled(self) -> bool:
+        """It was being driven, and its process died or left it."""
+        return self.status == "running" and not self.active and bool(self._head.epoch)
+
+    @property
     def state(self) -> str:
         return self._head.state
 

@@ -65,7 +65,6 @@ MIGRATIONS: tuple[Callable[[Builder], None], ...] = (_001_runs_steps_and_inbox,)
 """Number N takes a store from format N - 1 to N. Never edit one that has been released."""
 
 FORMAT_VERSION = len(MIGRATIONS)
-TABLES = ("setups", "runs", "steps", "inbox")
 
 
 def refuse_newer(version: int, label: str) -> int:

@@ -64,6 +64,7 @@ class SQLite(Database):
 
     def __init__(self, path: Path | None) -> None:
         self.label = str(path or MEMORY)
+        self._file = path and path.stat()
         self._locks = path and path.with_name(f"{path.name}-owners")
         self._lock: locks.OwnerLock | None = None
         self._writer = _Connection(f"{path.as_uri()}?mode=rw" if path else MEMORY)
@@ -117,6 +118,9 @@ class SQLite(Database):
         return self._reader.transaction("BEGIN")
 
     def _transaction(self, sync: bool) -> AbstractContextManager[Tx]:
+        # SQLite would go on writing to a file that was deleted, which nobody can open again.
+        if sync and self._file and not os.path.samestat(self._file, os.stat(self.label)):
+            raise StoreError(f"The store {self.label} was replaced while it was open. Open it anew.")
         return self._writer.transaction("BEGIN IMMEDIATE", sync)
 
     def owner(self, tx: Tx) -> str:

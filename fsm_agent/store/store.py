@@ -1,30 +1,28 @@
 """The public face of the store. It needs none of an agent's code."""
 
 import os
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
 
-from fsm_agent.errors import RunBusy, StoreError, UsageError, needs_extra
+from fsm_agent.errors import NotFound, UsageError, needs_extra
 from fsm_agent.machine.facts import Verdict
-from fsm_agent.machine.messages import to_json, valid_text
-from fsm_agent.machine.reading import read_json
+from fsm_agent.machine.messages import valid_text
 from fsm_agent.machine.state import Status
 from fsm_agent.machine.tasks import Task, user_message
-from fsm_agent.store import branches, codec, exports, inbox, records, sqlite
+from fsm_agent.options import check_count
+from fsm_agent.store import branches, codec, exports, inbox, records, removing, sqlite
 from fsm_agent.store.database import Database, T, Tx
 from fsm_agent.store.inbox import Pending
 from fsm_agent.store.records import Head
 from fsm_agent.store.run import Run, loaded, pending_of
+from fsm_agent.toolkit.results import as_json
 
 if TYPE_CHECKING:
     from fsm_agent.drawing import Diagram
 
 DEFAULT_FOLDER = ".fsm_agent"
-FINISHED = ("done", "cancelled")
-PRUNE_BATCH = 200
 
 Location = str | os.PathLike[str]
 
@@ -83,10 +81,7 @@ class Store:
         offset: int = 0,
     ) -> list[Run[Any]]:
         """The newest first. `search` looks in the id and the start of the task."""
-        if status not in (None, *get_args(Status)):
-            raise UsageError(f"A status is one of {', '.join(get_args(Status))}, not {status!r}.")
-        if not all(isinstance(number, int) and number >= 0 for number in (limit or 0, offset)):
-            raise UsageError("limit and offset must be whole numbers, and not negative.")
+        _check_selection(status, limit, offset)
         equal = {"status = ?": status, "parent = ?": parent, "forked_from = ?": forked_from}
         tests = {test: valid_text(value) for test, value in equal.items() if value is not None}
         if search:
@@ -149,16 +144,14 @@ class Store:
 
     def _checked(self, item: Pending, arguments: Any) -> Any:
         """A slip in an edit is refused here, before it uses up the decision."""
-        import jsonschema
-        import referencing
+        from fsm_agent.toolkit.schemas import validator
 
         if not isinstance(arguments, dict):
             raise UsageError(f"The arguments must be a dict, not {arguments!r:.80}.")
         arguments = as_json(arguments, "The arguments")
         if (tool := self.get(item.origin)._folded.setup.tools_by_name.get(item.tool)) is None:
             raise UsageError(f"{item.tool} takes no arguments.")
-        kind = jsonschema.validators.validator_for(tool.parameters, default=jsonschema.Draft202012Validator)
-        faults = kind(tool.parameters, registry=referencing.Registry()).iter_errors(arguments)
+        faults = validator(tool.parameters).iter_errors(arguments)
         kept = {name for name, value in arguments.items() if (name, value) in item.arguments.items()}
         if fault := next((fault for fault in faults if not (fault.path and fault.path[0] in kept)), None):
             place = "".join(f"{part}: " for part in fault.path)
@@ -187,67 +180,35 @@ class Store:
 
     def import_run(self, source: exports.Source) -> Run[Any]:
         """Store an exported run, given as data or as its file."""
-        runs = [(run.head, records.prepare(run.steps, run.state)) for run in exports.read(source)]
-        self._add(runs)
-        return self.get(runs[0][0].id)
+        return self._import(exports.read(source))
+
+    def _import(self, runs: Sequence[exports.Exported]) -> Run[Any]:
+        self._add([(run.head, records.prepare(run.steps, run.state)) for run in runs])
+        return self.get(runs[0].head.id)
 
     def _add(self, runs: Sequence[tuple[Head, records.Append]]) -> None:
         def work(tx: Tx) -> None:
             for head, append in runs:
-                if records.insert(tx, head, append) is None:
+                if not records.insert(tx, head, append):
                     raise UsageError(f"This store already has a run {head.id!r}.")
 
         self.database.write(work)
 
     def delete(self, run_id: str) -> None:
         """Remove the run, its sub-agents' runs and their text. Forks have their own copy."""
-        db = self.database
-
-        def work(tx: Tx) -> None:
-            head = records.get(tx, run_id, db.lock_rows)
-            if db.is_driving(tx, head.owner, head.epoch):
-                raise RunBusy(f"Run {run_id!r} is being driven. Cancel it first.")
-            if head.parent and records.get(tx, head.root).status not in FINISHED:
-                raise UsageError(f"Run {run_id!r} is part of {head.root!r}, which has not finished. Delete that one.")
-            _remove(db, tx, [run_id])
-
-        db.write(work)
-        db.scrub()
+        removing.delete(self.database, run_id)
 
     def prune(
         self, older_than: timedelta | None = None, *, status: Status | None = None, dry_run: bool = False
     ) -> list[str]:
         """Delete finished runs whose last step is older than that, and return their ids. Others are spared."""
-        if status not in (None, *FINISHED):
-            raise UsageError(f"Only done and cancelled runs can be pruned, not {status!r} ones.")
-        if not (isinstance(older_than, timedelta) and older_than >= timedelta()) and (
-            older_than is not None or not status
-        ):
-            raise UsageError("prune takes older_than as a timedelta, such as timedelta(days=30), a status, or both.")
-        db = self.database
-        sql = "SELECT id FROM runs WHERE status IN (?, ?) AND updated_at <= ? AND parent IS NULL AND owner IS NULL"
-        wanted = (
-            *((status, status) if status else FINISHED),
-            time.time() - (older_than or timedelta()).total_seconds(),
-        )
-        if dry_run:
-            return db.read(lambda tx: [run_id for (run_id,) in tx.execute(sql, wanted).fetchall()])
-
-        def work(tx: Tx) -> list[str]:
-            batch = [run_id for (run_id,) in tx.execute(f"{sql} LIMIT {PRUNE_BATCH}{db.lock_rows}", wanted).fetchall()]
-            _remove(db, tx, batch)
-            return batch
-
-        pruned: list[str] = []
-        while batch := db.write(work):  # In batches, so that live runs can write in between.
-            pruned += batch
-        db.scrub()
-        return pruned
+        return removing.prune(self.database, older_than, status, dry_run)
 
     def diagram(self, *, status: Status | None = None, limit: int | None = 1_000) -> "Diagram":
         """How often each edge was taken in the newest runs."""
         from fsm_agent.drawing import traffic_diagram
 
+        _check_selection(status, limit)
         chosen = f"SELECT id FROM runs {'WHERE status = ?' * bool(status)} ORDER BY number DESC LIMIT ?"
         parameters = (*filter(None, [status]), 2**62 if limit is None else limit)
 
@@ -260,7 +221,7 @@ class Store:
 
         edges, setups, [(runs,)] = self.database.read(load)
         if not runs:
-            raise StoreError(f"The store {self.database.label} has no such runs to draw.")
+            raise NotFound(f"The store {self.database.label} has no such runs to draw.")
         counts = {(source, dest, guard): count for source, dest, guard, count in edges}
         return traffic_diagram([codec.decode_setup(body) for (body,) in setups], counts, runs)
 
@@ -288,26 +249,8 @@ class Store:
         return f"Store({self.database.label!r})"
 
 
-def as_json(value: Any, what: str) -> Any:
-    from pydantic_core import to_jsonable_python
-
-    try:
-        return valid_text(value) if isinstance(value, str) else read_json(to_json(to_jsonable_python(value)))
-    except ValueError as error:
-        raise UsageError(f"{what} cannot be stored as JSON: {error}") from error
-
-
-def _remove(db: Database, tx: Tx, run_ids: Iterable[str]) -> None:
-    setups: set[str] = set()
-    for run_id in run_ids:
-        for head in records.family(tx, run_id, db.lock_rows):
-            setups.update(
-                row[0] for row in tx.execute("DELETE FROM steps WHERE run_id = ? RETURNING setup", (head.id,))
-            )
-            tx.execute("DELETE FROM inbox WHERE run_id = ?", (head.id,))
-            tx.execute("DELETE FROM runs WHERE id = ?", (head.id,))
-    db.lock_table(tx, "setups")  # Or a run that is being stored just now could lose the setup that it names.
-    for setup in filter(None, setups):
-        tx.execute(
-            "DELETE FROM setups WHERE id = ? AND NOT EXISTS (SELECT 1 FROM steps WHERE setup = ?)", (setup, setup)
-        )
+def _check_selection(status: Status | None, limit: int | None, offset: int = 0) -> None:
+    if status not in (None, *get_args(Status)):
+        raise UsageError(f"A status is one of {', '.join(get_args(Status))}, not {status!r}.")
+    check_count("limit", limit or 0, least=0)
+    check_count("offset", offset, least=0)

@@ -126,8 +126,11 @@ def _from_hints(
 
 
 def _truth_as_number(raw: Any, value: Any) -> bool:
-    if type(raw) is list and type(value) is list:
+    if type(raw) is list and isinstance(value, list | tuple):
         return any(map(_truth_as_number, raw, value))
+    if type(raw) is dict:
+        parts = value if isinstance(value, dict) else {name: getattr(value, name, None) for name in raw}
+        return any(_truth_as_number(each, parts.get(name)) for name, each in raw.items())
     return type(raw) is bool and type(value) in (int, float)
 
 
@@ -147,21 +150,21 @@ def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> Any:
 
 def _from_schema(tool: str, schema: Any) -> tuple[dict[str, Any], Validate]:
     import jsonschema
-    import referencing
+
+    from fsm_agent.toolkit import schemas
 
     if not (isinstance(schema, dict) and schema.get("type") == "object"):
         raise UsageError(
             f'parameters of {tool} must be a JSON Schema of type "object". For a bare map of properties, write '
             '{"type": "object", "properties": {...}, "required": [...]}.'
         )
-    kind = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     try:
         schema = json.loads(json.dumps(schema, allow_nan=False))
-        kind.check_schema(schema)
+        validator = schemas.validator(schema)
+        validator.check_schema(schema)
     except (TypeError, ValueError, jsonschema.SchemaError) as error:
         cause = getattr(error, "message", error)
         raise UsageError(f"parameters of {tool} is no valid JSON Schema: {cause}") from error
-    validator = kind(schema, registry=referencing.Registry())  # An empty registry: a $ref is never fetched.
 
     def validate(arguments: Arguments) -> tuple[Arguments, Faults]:
         faults = [hints.fault_at(tuple(fault.path), fault.message) for fault in validator.iter_errors(arguments)]

@@ -3,15 +3,20 @@
 import asyncio
 import contextvars
 import inspect
+import re
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from functools import partial
 from typing import Any
 
 from fsm_agent.errors import OutcomeUnknown
 
-_UNANSWERED = ("OutcomeUnknown", "Timeout", "ConnectionReset", "Disconnected", "RemoteProtocol", "ReadError")
+# Searched for in the full names of an error's classes. Each library has its own, and none of them is imported for this.
+_UNANSWERED = re.compile(
+    r"\.\w*(OutcomeUnknown|Timeout|Disconnected|RemoteProtocol|IncompleteRead|Connection(Reset|Aborted|Closed|Lost))\w*$"
+    r"|^http\S*\.ReadError$"
+)
+_TRANSIENT = re.compile(rf"{_UNANSWERED.pattern}|Connect(ion)?(Error|Failure)$")
 
 
 class _Raised:
@@ -51,7 +56,7 @@ async def invoke(function: Callable[[], Any], timeout: float | None = None) -> A
 
 async def _call(function: Callable[[], Any]) -> Any:
     try:
-        result = function() if _is_async(function) else await _in_thread(function)
+        result = function() if inspect.iscoroutinefunction(function) else await _in_thread(function)
         return await result if inspect.isawaitable(result) else result
     except asyncio.CancelledError:
         return _Raised(OutcomeUnknown("The call was cancelled from inside."))
@@ -59,12 +64,6 @@ async def _call(function: Callable[[], Any]) -> Any:
         raise
     except BaseException as error:
         return _Raised(error)
-
-
-def _is_async(function: Any) -> bool:
-    while isinstance(function, partial):
-        function = function.func
-    return inspect.iscoroutinefunction(function)
 
 
 def _in_thread(function: Callable[[], Any]) -> "asyncio.Future[Any]":
@@ -88,18 +87,18 @@ def _in_thread(function: Callable[[], Any]) -> "asyncio.Future[Any]":
 
 
 def outcome_is_unknown(error: BaseException) -> bool:
-    """Whether a request may have arrived though no answer came. Each library has its own classes for that."""
+    """Whether a request may have arrived though no answer came."""
     return _caused_by(error, _UNANSWERED)
 
 
 def is_transient(error: BaseException) -> bool:
-    return _caused_by(error, (*_UNANSWERED, "Connect"))
+    return _caused_by(error, _TRANSIENT)
 
 
-def _caused_by(error: BaseException, words: tuple[str, ...]) -> bool:
+def _caused_by(error: BaseException, names: re.Pattern[str]) -> bool:
     errors = [error]
     for each in errors:  # The list grows by what each one wraps.
-        if any(word in kind.__name__ for kind in type(each).__mro__ for word in words):
+        if any(names.search(f"{kind.__module__}.{kind.__name__}") for kind in type(each).__mro__):
             return True
         cause = each.__cause__ if each.__suppress_context__ else each.__context__
         wrapped = (cause, *each.args, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ()))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from fsm_agent.errors import AgentError, UsageError
 from fsm_agent.machine.messages import Image
+from fsm_agent.options import check_seconds
 from fsm_agent.toolkit.mcp_results import read_result
 from fsm_agent.toolkit.mcp_session import NotSent, Session
 from fsm_agent.toolkit.mcp_transports import Address, Command
@@ -64,9 +65,9 @@ class MCP:
         )
         if (env or cwd) if isinstance(server, Address) else headers:
             raise UsageError("env and cwd go with an MCP command, and headers with a URL.")
-        for seconds in [connect_timeout] if timeout is None else [connect_timeout, timeout]:
-            if not (isinstance(seconds, int | float) and seconds > 0):
-                raise UsageError(f"A time-out of an MCP server must be seconds above zero, not {seconds!r}.")
+        check_seconds("connect_timeout", connect_timeout)
+        if timeout is not None:
+            check_seconds("timeout", timeout)
         self._label = label or server.label
         self._connection = _Connection(partial(Session, server, self._label, connect_timeout))
         self._timeout = timeout

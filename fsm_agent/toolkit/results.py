@@ -1,14 +1,15 @@
 """Turning whatever a tool returned or raised into text."""
 
+import dataclasses
 import json
 from contextlib import suppress
 from typing import Any
 
 import attrs
 
-from fsm_agent.errors import ToolError
-from fsm_agent.machine.messages import Image, valid_text
-from fsm_agent.machine.reading import excerpt
+from fsm_agent.errors import ToolError, UsageError
+from fsm_agent.machine.messages import Image, to_json, valid_text
+from fsm_agent.machine.reading import excerpt, read_json
 
 MAX_RESULT_CHARS = 50_000_000
 
@@ -26,28 +27,34 @@ def _text(value: Any) -> str:
         return value
     if value is None:
         return "None"
-    if isinstance(value, bytes | bytearray):
-        return value.decode(errors="backslashreplace")
     from pydantic_core import to_jsonable_python
 
     with suppress(Exception):
-        plain = to_jsonable_python(_named(value), fallback=_stand_in)
+        plain = to_jsonable_python(_opened(value), fallback=_stand_in)
         return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
     return _printed(value)
 
 
 def _stand_in(value: Any) -> Any:
     if attrs.has(type(value)):
-        # A field kept out of the repr is often a secret.
-        return attrs.asdict(value, recurse=False, filter=lambda field, _: bool(field.repr))
+        return _opened(value)
     return dict(value) if hasattr(value, "keys") else _printed(value)
 
 
-def _named(value: Any) -> Any:
-    """JSON would make a bare list of a named tuple."""
-    if type(value) is list:
-        return [_named(each) for each in value]
-    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else value
+def _opened(value: Any) -> Any:
+    """pydantic would drop a named tuple's names, refuse bytes that are no text, and show a field that is kept out of
+    the repr, which is often a secret."""
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif dataclasses.is_dataclass(type(value)):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
+    elif attrs.has(type(value)):
+        value = attrs.asdict(value, recurse=False, filter=lambda field, _: bool(field.repr))
+    if isinstance(value, dict):
+        return {key: _opened(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_opened(each) for each in value]
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes | bytearray) else value
 
 
 def _printed(value: Any) -> str:
@@ -64,3 +71,12 @@ def explain(error: BaseException) -> str:
     if not (isinstance(error, ToolError) and message):
         message = f"{type(error).__name__}: {message}" if message else type(error).__name__
     return valid_text(excerpt(message, MAX_RESULT_CHARS))
+
+
+def as_json(value: Any, what: str) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    try:
+        return valid_text(value) if isinstance(value, str) else read_json(to_json(to_jsonable_python(value)))
+    except ValueError as error:
+        raise UsageError(f"{what} cannot be stored as JSON: {error}") from error

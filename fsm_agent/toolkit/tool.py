@@ -11,7 +11,7 @@ from typing_extensions import ParamSpec, TypeVar
 
 from fsm_agent.errors import UsageError
 from fsm_agent.machine.setup import ToolSpec
-from fsm_agent.machine.table import takes
+from fsm_agent.options import check_count, check_seconds, takes
 
 if TYPE_CHECKING:
     from fsm_agent.toolkit.parameters import Parameters
@@ -33,8 +33,8 @@ class Tool(Generic[P, R]):
     approval: Approval = False
     retries: int = 0
     timeout: float | None = None
-    agent: Any = field(default=None, kw_only=True)
-    """The sub-agent that does the work, if this came from `Agent.as_tool`."""
+    agent: Callable[[], Any] | None = field(default=None, kw_only=True)
+    """If this came from `Agent.as_tool`: gives the sub-agent's parts as they are now."""
 
     @property
     def name(self) -> str:
@@ -135,12 +135,11 @@ def _build(
         raise UsageError(f"The tool {function!r} needs a name: tool(function, name=...).")
     if not (isinstance(approval, bool) or takes(approval, 1)):
         raise UsageError(f"approval of {name} must be True, False or a predicate of one dict, the arguments.")
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-        raise UsageError(f"timeout of {name} must be a number of seconds above zero, not {timeout!r}.")
+    if timeout is not None:
+        check_seconds(f"timeout of {name}", timeout)
     if retries is None:
         retries = DEFAULT_RETRIES if idempotent else 0
-    if not (isinstance(retries, int) and retries >= 0):
-        raise UsageError(f"retries of {name} must be a whole number, not {retries!r}.")
+    check_count(f"retries of {name}", retries, least=0)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(f"The tool {name} is a generator. Return its result instead of yielding it.")
     summary, checker = describe(function, name, parameters)

@@ -14,7 +14,7 @@ from fsm_agent.drawing.graph import Graph
 from fsm_agent.errors import AgentError
 from fsm_agent.machine.facts import Step, reply_in
 from fsm_agent.machine.messages import to_json
-from fsm_agent.machine.setup import ANY, Setup
+from fsm_agent.machine.setup import Setup
 from fsm_agent.machine.story import Entry, Narrator
 from fsm_agent.store.inbox import Pending
 from fsm_agent.store.run import Run
@@ -109,13 +109,11 @@ def _walk(steps: list[Step], chart: Chart, setups: list[Setup]) -> Json:
 
 
 def _move(step: Step, setup: Setup, chart: Chart) -> Json:
-    keys = (key_of(step), (ANY, step.dest, step.guard))
-    meaning = next((edge.meaning for edge in setup.edges if key_of(edge) in keys), "")
     return {
         "source": step.source,
         "dest": step.dest,
         "guard": step.guard,
-        "meaning": meaning,
+        "meaning": setup.meaning(step.source, step.guard),
         "arrow": chart.link_id(step),
     }
 

@@ -30,8 +30,7 @@ def in_full(steps: Sequence[Step], seq: int) -> str:
     narrator, step = Narrator(), steps[seq - 1]
     narrator.run = run = fold.fold(steps[: seq - 1])
     entries = narrator.tell(step)
-    rows = (edge for edge in run.setup.edges if edge.guard == step.guard and edge.source in (step.source, "*"))
-    why = next((edge.meaning for edge in rows), "") if step.guard else "No other guard held."
+    why = run.setup.meaning(step.source, step.guard) if step.guard else "No other guard held."
     spent = f"turn {run.turn}, iteration {run.iteration}, {run.usage.total_tokens:,} tokens"
     return "\n".join(
         [

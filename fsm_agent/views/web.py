@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from fsm_agent.errors import AgentError, UsageError, needs_extra
+from fsm_agent.errors import AgentError, needs_extra
 from fsm_agent.store.store import Store
 
 with needs_extra("ui", "The viewer"):
@@ -21,8 +21,6 @@ class Viewer:
     """It listens as soon as it is made, and answers while `run` does."""
 
     def __init__(self, store: Store, port: int = 0) -> None:
-        if not 0 <= port <= 65535:
-            raise UsageError(f"A port is a number from 0 to 65535, not {port}.")
         try:
             self._socket = socket.create_server((HOST, port))
         except OSError as error:
