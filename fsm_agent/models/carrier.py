@@ -15,8 +15,10 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import httpx2
+from aiohttp.abc import AbstractStreamWriter
 
 CONNECT_TIMEOUT = 10.0
+JOINED_BYTES = 64_000
 
 # The body arrives decoded, so these no longer describe it.
 _ABOUT_THE_WIRE = (b"content-encoding", b"content-length", b"transfer-encoding")
@@ -47,7 +49,7 @@ class Carrier(httpx2.AsyncClient):
         answer = await self._session.request(
             request.method,
             str(request.url),
-            data=request.extensions.pop("content"),
+            data=_Content(request.extensions.pop("content")),
             headers=request.headers.multi_items(),
             allow_redirects=False,
             ssl=self._certificates or True,
@@ -73,6 +75,15 @@ class Carrier(httpx2.AsyncClient):
     async def aclose(self) -> None:
         if self._session:
             await self._session.close()
+
+
+class _Content(aiohttp.BytesPayload):
+    """aiohttp would join a long history to the headers, and that second copy makes each step fault in fresh memory."""
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        if (self.size or 0) > JOINED_BYTES:
+            writer.send_headers()
+        await super().write_with_length(writer, content_length)
 
 
 class _Whole(httpx2.Response):
