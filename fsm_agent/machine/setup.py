@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from attrs import field, frozen
@@ -60,6 +60,7 @@ class ToolSpec:
     polling: bool = False
 
 
+@lru_cache(maxsize=4096)
 def wire_name(name: str) -> str:
     """A tool's name in the form that every API allows: at most 64 letters, digits, `_` and `-`."""
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)

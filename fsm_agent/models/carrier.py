@@ -54,7 +54,7 @@ class Carrier(httpx2.AsyncClient):
             allow_redirects=False,
             ssl=self._certificates or True,
             proxy=self._proxy(request.url) if self._proxies else None,
-            timeout=aiohttp.ClientTimeout(sock_connect=min(timeout, CONNECT_TIMEOUT), sock_read=timeout),
+            timeout=_timeouts(timeout),
         )
         if answer.status == 200 and not stream:
             return _Whole(await answer.read(), request)
@@ -107,6 +107,11 @@ class _Body(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         self._answer.release()
+
+
+@cache
+def _timeouts(silence: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(sock_connect=min(silence, CONNECT_TIMEOUT), sock_read=silence)
 
 
 _NO_BODY = httpx2.ByteStream(b"")

@@ -91,6 +91,9 @@ class Database(ABC):
     def wake(self, tx: Tx, run_id: str) -> None:  # noqa: B027
         """In a write that has locked the run's row: tell its workers, if it has any and can now go on."""
 
+    def _between_commits(self) -> None:  # noqa: B027
+        """On the writer thread, once the runs have heard of a commit: upkeep that none of them need wait for."""
+
     def _is_passing(self, error: BaseException | None) -> bool:
         """Whether this error of the driver undid a transaction through no fault of its jobs."""
         return False
@@ -148,6 +151,7 @@ class Database(ABC):
             else:
                 batch += (self._jobs.get() for _ in range(min(self._jobs.qsize(), MAX_BATCH)))
                 self._commit(batch)
+                self._between_commits()
                 del batch
             if time.monotonic() - watched >= WATCH_SECONDS:
                 self._watch()

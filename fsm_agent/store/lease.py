@@ -25,9 +25,9 @@ class Lease:
     """A stored run must be claimed. A new one is created by its first append. Always `release` the lease."""
 
     def __init__(self, database: Database, head: Head) -> None:
-        self.head = head
         self._db = database
         self._epoch = next(database.epochs)
+        self.head = head._replace(epoch=self._epoch)
         self._on_lost: Callable[[], None] | None = None
         self._holding = False
         self._released: Future[None] = Future()
@@ -61,7 +61,7 @@ class Lease:
 
     async def append(self, steps: Sequence[Step], run: RunState, sync: bool) -> None:
         """Commit steps. Those that pause or end the run also let go of it."""
-        append, head, db = records.prepare(steps, run), self.head._replace(epoch=self._epoch), self._db
+        append, head, db = records.prepare(steps, run), self.head, self._db
         ends = run.status != "running"
         waits_for_child = run.status == "paused" and any(call.child for call in run.open_calls)
 

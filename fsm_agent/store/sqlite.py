@@ -19,6 +19,7 @@ from fsm_agent.store.schema import FORMAT_VERSION, MIGRATIONS, Builder, refuse_n
 APPLICATION_ID = 0x46534D41  # "FSMA"
 BUSY_SECONDS = 60
 MEMORY = ":memory:"
+COMMITS_PER_CHECKPOINT = 32
 
 
 class _Connection:
@@ -36,8 +37,7 @@ class _Connection:
                 self._target, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             self.synchronous = None
-            # A short log is soon reused, and overwriting a file syncs faster than growing it.
-            for pragma in ("secure_delete = ON", "fullfsync = ON", "wal_autocheckpoint = 256"):
+            for pragma in ("secure_delete = ON", "fullfsync = ON"):
                 self._open.execute(f"PRAGMA {pragma}")
         return self._open
 
@@ -66,6 +66,7 @@ class SQLite(Database):
         self.label = str(path or MEMORY)
         self._file = path and path.stat()
         self._locks = path and path.with_name(f"{path.name}-owners")
+        self._commits = 0
         self._lock: locks.OwnerLock | None = None
         self._writer = _Connection(f"{path.as_uri()}?mode=rw" if path else MEMORY)
         self._reader = _Connection(f"{path.as_uri()}?mode=rw") if path else self._writer
@@ -122,6 +123,15 @@ class SQLite(Database):
         if sync and self._file and not os.path.samestat(self._file, os.stat(self.label)):
             raise StoreError(f"The store {self.label} was replaced while it was open. Open it anew.")
         return self._writer.transaction("BEGIN IMMEDIATE", sync)
+
+    def _between_commits(self) -> None:
+        """A short log is soon reused, and overwriting a file syncs faster than growing it. After a commit with no
+        sync, a run usually waits for its model, so this costs it nothing."""
+        self._commits += 1
+        if self._commits >= COMMITS_PER_CHECKPOINT and not self._writer.synchronous:
+            self._commits = 0
+            with suppress(sqlite3.Error), self._writer.lock:  # The next commit will report it.
+                self._writer.get().execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def owner(self, tx: Tx) -> str:
         if self._locks is None:
