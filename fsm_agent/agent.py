@@ -22,7 +22,7 @@ from fsm_agent.runner.session import Caller
 from fsm_agent.runner.streams import AsyncStream, Stream
 from fsm_agent.store.records import checked_id
 from fsm_agent.store.run import Run, T
-from fsm_agent.store.store import Location, Store, locate
+from fsm_agent.store.store import Location, Store, is_url, locate
 from fsm_agent.toolkit.tool import Approval, Tool, ToolSource, tool
 from fsm_agent.toolkit.toolbox import Toolbox
 
@@ -229,7 +229,7 @@ class Agent(Generic[T]):
         from fsm_agent.drawing import architecture_diagram
 
         where = self._store.database.label if isinstance(self._store, Store) else self._store
-        kind = "PostgreSQL" if "://" in where else "SQLite in memory" if where == ":memory:" else "SQLite"
+        kind = "PostgreSQL" if is_url(where) else "SQLite in memory" if where == ":memory:" else "SQLite"
         return architecture_diagram(self._kit.architecture(kind))
 
     def __repr__(self) -> str:

@@ -2,7 +2,9 @@
 
 import inspect
 import math
+from contextlib import suppress
 from typing import Any
+from urllib.parse import SplitResult, urlsplit
 
 from fsm_agent.errors import UsageError
 
@@ -20,6 +22,15 @@ def check_counts(**options: object) -> None:
 def check_seconds(name: str, value: object) -> None:
     if isinstance(value, bool) or not (isinstance(value, int | float) and 0 < value < math.inf):
         raise UsageError(f"{name} must be a number of seconds above zero, not {value!r}.")
+
+
+def http_url(url: str) -> SplitResult | None:
+    """Its parts, if it is an http(s) URL with a host and a usable port."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts
+    return None
 
 
 def takes(function: Any, count: int) -> bool:

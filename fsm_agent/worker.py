@@ -12,7 +12,7 @@ from fsm_agent.options import check_count
 from fsm_agent.runner.background import Drive, retry_seconds
 from fsm_agent.runner.deps import DepsFactory, builder
 from fsm_agent.runner.session import log
-from fsm_agent.store.store import Store
+from fsm_agent.store.store import Store, is_url
 
 POLL_SECONDS = 0.5
 
@@ -26,7 +26,7 @@ async def work(agent: Agent[Any], *, deps: DepsFactory | None = None, concurrenc
     make_deps = builder(deps)
     store = await asyncio.to_thread(lambda: agent.store)
     drive = partial(_drive, agent, make_deps)
-    if "://" in store.database.label:
+    if is_url(store.database.label):
         with needs_extra("postgres", "A worker on PostgreSQL"):
             from fsm_agent.runner import queueing
         await queueing.serve(store, agent.name, drive, concurrency)

@@ -4,12 +4,12 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import helpers
 import pytest
 from mcp import Client
 
@@ -37,11 +37,7 @@ def running(pid):
     return bool(state) and not state.startswith("Z")
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+eventually = partial(helpers.eventually, seconds=30)
 
 
 @contextmanager

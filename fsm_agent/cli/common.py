@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from fsm_agent.errors import AgentError
-from fsm_agent.store.store import Store, locate
+from fsm_agent.store.store import Store, is_url, locate
 from fsm_agent.views.terminal import one_line, say
 
 
@@ -63,7 +63,7 @@ def existing_store(location: str | None) -> Store:
 def listed_store(location: str | None) -> Store:
     """For a listing: before the first run, the default store is simply empty."""
     where = locate(location)
-    absent = location is None and "://" not in where and not os.path.exists(where)
+    absent = location is None and not is_url(where) and not os.path.exists(where)
     return Store(":memory:") if absent else existing_store(location)
 
 
@@ -81,7 +81,7 @@ def hint(store: Store, *words: str, after: str = "") -> str:
 
 def _is_default(store: Store) -> bool:
     where = locate(None)
-    if "://" in where and "://" in store.database.label:
+    if is_url(where) and is_url(store.database.label):
         from fsm_agent.store.postgres_url import parse
 
         return store.database.label == parse(where).label

@@ -65,7 +65,7 @@ def resolve(item_id: str, result: str, location: str | None, as_json: bool) -> N
 
 
 def _report(store: Store, item: Pending, done: str, as_json: bool) -> None:
-    run = store.get(item.run_id)
+    run = store.peek(item.run_id)
     go_on = hint(store, "resume", run.id, after="" if run._head.recipe else "--agent MODULE:NAME")
     if as_json:
         print_json(reports.item(item) | {"decision": done.lower(), "open": len(run.pending), "next": go_on})
@@ -82,7 +82,7 @@ def cancel(run_id: str, location: str | None, as_json: bool) -> None:
     """Stop a run, whichever process drives it. A new message can continue it."""
     store = existing_store(location)
     store.cancel(run_id)
-    run = store.get(run_id)
+    run = store.peek(run_id)
     if as_json:
         print_json(reports.summary(run))
     else:

@@ -126,13 +126,13 @@ def _drive(
     agent: Agent[Any], run_id: str, begin: Callable[[], Run[Any] | Stream[Any]], stream: bool, as_json: bool
 ) -> None:
     agent.verbose = not (as_json or stream)
-    earlier: list[Step] = []
+    earlier = None
     with suppress(NotFound):
-        earlier = agent.store.get(run_id).steps
+        earlier = agent.store.peek(run_id)
     try:
         with _output_aside() if as_json else nullcontext():
             begun = begin()
-            run = begun if isinstance(begun, Run) else _read(begun, list(earlier), silent=as_json)
+            run = begun if isinstance(begun, Run) else _read(begun, earlier, silent=as_json)
     except KeyboardInterrupt:
         say(f"\nInterrupted. Go on with: {hint(agent.store, 'resume', run_id)}", err=True)
         sys.exit(130)
@@ -143,13 +143,13 @@ def _drive(
     if as_json:
         print_json(reports.whole(run))
         return
-    if run.answer is not None and run.seq <= len(earlier):
+    if run.answer is not None and earlier and run.seq <= earlier.seq:
         say(labelled("answer", run.answer))
     reports.print_ending(agent.store, run)
 
 
-def _read(stream: Stream[Any], steps: list[Step], silent: bool) -> Run[Any]:
-    printer = Printer()
+def _read(stream: Stream[Any], earlier: Run[Any] | None, silent: bool) -> Run[Any]:
+    printer, steps = Printer(), list(earlier.steps if earlier and not silent else ())
     with stream:
         for event in stream:
             if silent:

@@ -9,8 +9,8 @@ import click
 
 from fsm_agent.cli import reports
 from fsm_agent.cli.common import command, existing_store, hint, listed_store, print_json, run_argument
-from fsm_agent.drawing.words import plural
 from fsm_agent.errors import UsageError
+from fsm_agent.machine.messages import plural
 from fsm_agent.store import exports
 from fsm_agent.store.store import Store
 from fsm_agent.views.terminal import say

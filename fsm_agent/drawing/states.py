@@ -7,9 +7,10 @@ from attrs import evolve
 
 from fsm_agent.drawing.chart import Chart, Key, key_of
 from fsm_agent.drawing.diagram import Diagram
-from fsm_agent.drawing.words import label_text, plural
+from fsm_agent.drawing.words import label_text
 from fsm_agent.errors import UsageError
 from fsm_agent.machine.facts import Step
+from fsm_agent.machine.messages import plural
 from fsm_agent.machine.setup import Setup
 
 

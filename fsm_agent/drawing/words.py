@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fsm_agent.machine.messages import valid_text
+from fsm_agent.machine.messages import plural, valid_text
 from fsm_agent.machine.setup import ACT, DONE, FORCE_ANSWER, PAUSED, THINK, Edge, Limits, Setup, StateSpec
 
 UNGUARDED = {THINK: "replied", FORCE_ANSWER: "replied", PAUSED: "resumed", DONE: "next message"}
@@ -11,10 +11,6 @@ UNGUARDED = {THINK: "replied", FORCE_ANSWER: "replied", PAUSED: "resumed", DONE:
 def label_text(text: str) -> str:
     """Spell out what a label cannot hold, such as a line break."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in valid_text(text))
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def condition(edge: Edge, setups: Sequence[Setup]) -> str:

@@ -34,6 +34,10 @@ def valid_text(text: str) -> str:
     return text.replace("\0", "\\x00")
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 @frozen
 class Usage:
     """Tokens spent. `input_tokens` includes those read from and written to a prompt cache."""

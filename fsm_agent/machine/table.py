@@ -80,6 +80,7 @@ class State:
 
     spec: StateSpec
     function: Callable[..., Any]
+    takes_context: bool
 
 
 def _meaning(function: object) -> str:
@@ -117,11 +118,12 @@ class Machine:
             raise InvalidMachine(f"A state's name must be one line of text, not {name!r}.")
         if name in (ANY, *self.names):
             raise InvalidMachine(f"There is already a state named {name}.")
-        if not (takes(function, 1) or takes(function, 2)):
+        takes_context = not takes(function, 1)
+        if takes_context and not takes(function, 2):
             raise InvalidMachine(f"The state {name} needs a function of (run) or (run, ctx), not {function!r}.")
         if max_visits is not None and not (type(max_visits) is int and max_visits > 0):
             raise InvalidMachine(f"max_visits of {name} must be a whole number of at least 1, not {max_visits!r}.")
-        state = State(StateSpec(name, _meaning(function), idempotent, max_visits), function)
+        state = State(StateSpec(name, _meaning(function), idempotent, max_visits), function, takes_context)
         return evolve(self, states=(*self.states, state))
 
     def with_transition(

@@ -23,7 +23,7 @@ _NAMED = ("properties", "patternProperties", "$defs", "definitions")
 
 @frozen(eq=False)
 class _Same:
-    """A cache key that is the tuple itself, as a schema cannot be hashed."""
+    """A cache key that is the tuple itself, as comparing its schemas would cost each step."""
 
     tools: Tools
 

@@ -13,6 +13,7 @@ from attrs import define, field, frozen
 from fsm_agent.errors import UsageError
 from fsm_agent.models.base import ModelFailure
 from fsm_agent.models.clients import Provider
+from fsm_agent.options import http_url
 
 _SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|passw|sig", re.I)
 _LONG_SECRET = 8
@@ -120,11 +121,7 @@ def made_by(client: object, provider: Provider) -> bool:
 
 
 def _split(url: object, source: str) -> SplitResult:
-    try:
-        parts = urlsplit(str(url).strip())
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return parts
-    except ValueError:
-        pass
+    if parts := http_url(str(url).strip()):
+        return parts
     # The URL is not quoted, as it may hold a password.
     raise UsageError(f"{source} must be an http:// or https:// URL, such as http://localhost:11434/v1.")

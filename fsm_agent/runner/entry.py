@@ -19,6 +19,7 @@ from fsm_agent.store import inbox, records
 from fsm_agent.store.lease import IdTaken, Lease, LeaseLost
 from fsm_agent.store.records import child_run_id
 from fsm_agent.store.run import Run, loaded, pending_of
+from fsm_agent.toolkit.toolbox import Toolbox
 
 Opening = Callable[[Run[Any]], Run[Any] | UserMessage | None]
 """Given the stored run: a result to return as it is, a message that starts a turn, or None to go on."""
@@ -90,7 +91,7 @@ async def _enter(caller: Caller, run_id: str, opening: Opening) -> Run[Any]:
         if not caller.parent:
             refuse_child(stored)
         parts, first = await caller.kit.load(), first or resumed
-        if first is resumed and (gone := await _missing(caller, stored, resumed)):
+        if first is resumed and (gone := await _missing(caller, parts.toolbox, stored, resumed)):
             raise AgentChanged(
                 f"Run {run_id!r} needs {' and '.join(gone)}, which this agent does not have. "
                 "Resume it with an agent that does, or cancel it. Nothing was changed."
@@ -115,9 +116,9 @@ def _read(caller: Caller, run_id: str) -> tuple[Run[Any], Resumed | None]:
     return stored, Resumed(caller.store.database.read(lambda tx: inbox.decisions(tx, run_id, stored.seq)))
 
 
-async def _missing(caller: Caller, stored: Run[Any], resumed: Resumed | None) -> list[str]:
+async def _missing(caller: Caller, toolbox: Toolbox, stored: Run[Any], resumed: Resumed | None) -> list[str]:
     """The model is told of a tool that it made up. A tool that has gone since is for the user to hear of."""
-    run, toolbox = stored._folded, (await caller.kit.load()).toolbox
+    run = stored._folded
     gone = [
         f"the state {name}" for name in (run.state, run.unfinished) if name and name not in caller.kit.machine.names
     ]
@@ -131,7 +132,8 @@ async def _missing(caller: Caller, stored: Run[Any], resumed: Resumed | None) ->
             below = evolve(caller, kit=tool.agent())
             with suppress(NotFound):
                 child = await asyncio.to_thread(_read, below, child_run_id(stored._head.uid, run.reply_seq, call.index))
-                gone += (f"{each} in the sub-agent {call.tool}" for each in await _missing(below, *child))
+                lacking = await _missing(below, (await below.kit.load()).toolbox, *child)
+                gone += (f"{each} in the sub-agent {call.tool}" for each in lacking)
     return list(dict.fromkeys(gone))
 
 

@@ -13,7 +13,6 @@ from fsm_agent.machine.messages import valid_text
 from fsm_agent.machine.reading import split_answer
 from fsm_agent.machine.state import digest
 from fsm_agent.machine.table import State
-from fsm_agent.options import takes
 from fsm_agent.runner import compacting, thinking
 from fsm_agent.runner.planning import INTERRUPTED
 from fsm_agent.runner.prompts import fill
@@ -58,7 +57,7 @@ def _waiting(name: str, reason: str) -> Asked:
 
 def _bound(session: Session, state: State) -> partial[Any]:
     run = session.run
-    if takes(state.function, 1):
+    if not state.takes_context:
         return partial(state.function, run)
     session.need_deps(f"the state {run.state}")
     visit = digest(run.state, [run.turn, run.visits.get(run.state, 0)])

@@ -50,7 +50,7 @@ class Lease:
             tx.execute(sql, (db.owner(tx), self._epoch, agent, head.id))
             return True
 
-        self._holding, self.head = True, seen._replace(epoch=self._epoch, agent=agent)
+        self._holding, self.head = True, seen._replace(agent=agent)
         return await db.awrite(work, sync=False)
 
     def watch(self, on_lost: Callable[[], None]) -> None:

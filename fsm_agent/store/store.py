@@ -27,22 +27,27 @@ DEFAULT_FOLDER = ".fsm_agent"
 Location = str | os.PathLike[str]
 
 
+def is_url(location: str) -> bool:
+    """Whether a store's location or label names a server, and no file."""
+    return "://" in location
+
+
 def locate(location: Location | None) -> str:
     """A store's URL or absolute path, the defaults applied."""
     if location is None:
         location = os.environ.get("FSM_AGENT_STORE") or Path(DEFAULT_FOLDER, "runs.db")
     if not (isinstance(location, str | os.PathLike) and (text := os.fspath(location)).strip()):
         raise UsageError(f'A store is a path, a postgresql:// URL, a Store or ":memory:", not {location!r}.')
-    scheme, is_url, _ = text.partition("://")
-    if is_url and scheme not in ("postgresql", "postgres"):
+    scheme = text.partition("://")[0]
+    if is_url(text) and scheme not in ("postgresql", "postgres"):
         raise UsageError(f"A store cannot be a {scheme}:// URL. Give a SQLite file's path or a postgresql:// URL.")
-    return text if is_url or text == sqlite.MEMORY else os.path.abspath(os.path.expanduser(text))
+    return text if is_url(text) or text == sqlite.MEMORY else os.path.abspath(os.path.expanduser(text))
 
 
 def _open(location: str, create: bool) -> Database:
     if location == sqlite.MEMORY:
         return sqlite.SQLite(None)
-    if "://" in location:
+    if is_url(location):
         with needs_extra("postgres", "A PostgreSQL store"):
             from fsm_agent.store import postgres
         return postgres.open_url(location, create)

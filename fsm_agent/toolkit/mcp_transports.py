@@ -9,9 +9,10 @@ from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from fsm_agent.errors import UsageError
+from fsm_agent.options import http_url
 
 if TYPE_CHECKING:
     from httpx2 import Response
@@ -62,12 +63,7 @@ class Address:
     """A server that speaks streamable HTTP."""
 
     def __init__(self, url: str, headers: Mapping[str, str] | None) -> None:
-        try:
-            parts = urlsplit(url)
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            valid = False
-        if not valid:
+        if not (parts := http_url(url)):
             raise UsageError(
                 'A string for MCP must be an http(s) URL. A command is a list of words: MCP(["python", "server.py"]).'
             )
