@@ -114,6 +114,33 @@ def test_a_cancel_frees_the_model_and_an_exit_during_a_reply_is_clean():
 
 
 @needs_torch
+def test_an_exit_waits_until_the_abandoned_reply_is_freed():
+    script = """if True:
+        import asyncio, os, threading, time
+        from fsm_agent.machine.messages import Message
+        from fsm_agent.models import LocalModel, Request, local_worker
+
+        class LikeATensor:
+            def __del__(self):
+                time.sleep(3)
+                os.write(1, b"freed")
+
+        def generating(tokens, scores):
+            held = LikeATensor()
+            writing.set()
+            local_worker._workers[os.getpid()]._current.abandoned.wait()
+            raise local_worker.Abandoned
+
+        writing = threading.Event()
+        reply = LocalModel(settings={"logits_processor": [generating]}).reply(Request("", [Message("user", "Hi")]))
+        threading.Thread(target=asyncio.run, args=[reply], daemon=True).start()
+        writing.wait()
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "freed", "")
+
+
+@needs_torch
 def test_a_folder_that_holds_no_model_is_a_clear_failure(tmp_path):
     with pytest.raises(ModelFailure, match="The local model") as failure:
         ask(LocalModel(str(tmp_path)), TASK)

@@ -72,33 +72,36 @@ class _Worker:
             self._current = job
             if self._exiting or not future.set_running_or_notify_cancel():
                 continue
-            try:
-                future.set_result(self._write(job))
-            except Abandoned:
-                continue
-            except (ModelFailure, AgentError) as error:
-                future.set_exception(error)
-            except Exception as error:
-                reason = " ".join(str(error).split()) or type(error).__name__
-                future.set_exception(ModelFailure(f"The local model {job.repo} failed: {reason}"))
+            with self._in_torch:  # Until the error is gone too: its traceback holds tensors, and torch frees those.
+                self._answer(job, future)
 
-    def _write(self, job: Job) -> Written:
-        if job.repo not in _engines:
-            try:
-                self._load(job.repo)
-            except OSError:
-                if os.path.isdir(job.repo):
-                    raise
-                _download(job.repo)
-                self._load(job.repo)
-        with self._in_torch:
-            return _engines[job.repo].write(job)
+    def _answer(self, job: Job, future: Future[Written]) -> None:
+        try:
+            future.set_result(self._engine(job.repo).write(job))
+        except Abandoned:
+            pass
+        except (ModelFailure, AgentError) as error:
+            future.set_exception(error)
+        except Exception as error:
+            reason = " ".join(str(error).split()) or type(error).__name__
+            future.set_exception(ModelFailure(f"The local model {job.repo} failed: {reason}"))
 
-    def _load(self, repo: str) -> None:
-        with self._in_torch:
+    def _engine(self, repo: str) -> "Engine":
+        if repo not in _engines:
             with needs_extra("local", "A local model"):
                 from fsm_agent.models.local_engine import Engine
-            _engines[repo] = Engine(repo)
+            try:
+                _engines[repo] = Engine(repo)
+            except OSError:
+                if os.path.isdir(repo):
+                    raise
+                self._in_torch.release()
+                try:
+                    _download(repo)
+                finally:
+                    self._in_torch.acquire()
+                _engines[repo] = Engine(repo)
+        return _engines[repo]
 
 
 def _download(repo: str) -> None:
