@@ -14,7 +14,7 @@ from fsm_agent.machine.messages import valid_text
 from fsm_agent.machine.setup import Limits
 from fsm_agent.machine.table import Machine
 from fsm_agent.machine.tasks import Task, user_message
-from fsm_agent.runner import background, bridge, entry, verifying
+from fsm_agent.runner import background, bridge, entry
 from fsm_agent.runner.feed import Feed
 from fsm_agent.runner.kit import Compaction, Kit
 from fsm_agent.runner.prompts import Prompts
@@ -216,6 +216,8 @@ class Agent(Generic[T]):
 
     def verify(self, run_id: str) -> None:
         """Raise `Diverged` if today's table and guards would take a stored run another way."""
+        from fsm_agent.runner import verifying
+
         verifying.verify(self._kit, self.store.get(run_id).steps)
 
     def diagram(self) -> "Diagram":

@@ -2,8 +2,10 @@
 
 import asyncio
 import atexit
+import gc
 import importlib
 import os
+import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -25,6 +27,7 @@ class Provider:
     key_variables: tuple[str, ...]
     options: dict[str, Any] = field(factory=dict)
     """What each request tells the SDK."""
+    client_options: dict[str, Any] = field(factory=dict)
 
 
 OPENAI = Provider(
@@ -34,6 +37,8 @@ OPENAI = Provider(
     "OPENAI_BASE_URL",
     ("OPENAI_API_KEY",),
     {"security": {"bearer_auth": True}},
+    # With no observer, the SDK asks AnyIO for a deadline, which imports a megabyte of it on the event loop.
+    {"on_retry": lambda event: None},
 )
 ANTHROPIC = Provider(
     "anthropic",
@@ -100,16 +105,20 @@ async def _close_orphans() -> None:
 
 
 def _build(provider: Provider) -> Shared:
+    loaded = provider.name in sys.modules
     with needs_extra(provider.name, f"A model of {provider.name}"):
         sdk = importlib.import_module(provider.name)
     from fsm_agent.models.carrier import Carrier
 
+    if not loaded:
+        gc.collect()  # So large an import leaves a full collection due, which would stall all runs at some later step.
     # A quarter of the open files leaves room for the other SDK, the store and the tools.
     files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
     client = getattr(sdk, provider.client_class)(
         api_key="unused",  # Any key stops the SDK from looking for credentials of its own.
         base_url=provider.url,
         max_retries=0,
+        **provider.client_options,
         http_client=Carrier(min(files // 4, MAX_CONNECTIONS) if files > 0 else MAX_CONNECTIONS),
     )
     no_key = {"authorization": sdk.omit}

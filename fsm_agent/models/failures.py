@@ -1,6 +1,5 @@
 """What a provider's error means for the run: try again, compact, or stop."""
 
-import html
 import json
 import math
 import re
@@ -86,6 +85,8 @@ def worded(route: Route, what: str) -> str:
 
 
 def without_markup(text: str) -> str:
+    import html
+
     return html.unescape(_MARKUP.sub(" ", text)) if text.lstrip().startswith("<") else text
 
 

@@ -37,7 +37,7 @@ class _Connection:
                 self._target, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             self.synchronous = None
-            for pragma in ("secure_delete = ON", "fullfsync = ON"):
+            for pragma in ("secure_delete = ON", "fullfsync = ON", "cache_size = -64"):
                 self._open.execute(f"PRAGMA {pragma}")
         return self._open
 
