@@ -3,7 +3,7 @@
 import hashlib
 import re
 from functools import cached_property, lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from attrs import field, frozen
 
@@ -124,8 +124,7 @@ class Setup:
         return count_tokens(self.system) + tools
 
 
-@frozen
-class Architecture:
+class Architecture(NamedTuple):
     """What an agent is made of, for its diagram. It holds no secret."""
 
     name: str

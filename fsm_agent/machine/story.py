@@ -2,9 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal
-
-from attrs import frozen
+from typing import Any, Literal, NamedTuple
 
 from fsm_agent.machine import fold
 from fsm_agent.machine.facts import (
@@ -38,8 +36,7 @@ Kind = Literal[
 ]  # fmt: skip
 
 
-@frozen
-class Entry:
+class Entry(NamedTuple):
     """One thing to show. A failed call is an `error` that has `tool` and `call` set."""
 
     kind: Kind

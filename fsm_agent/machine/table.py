@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from attrs import evolve, frozen
 
@@ -66,16 +66,14 @@ REACT: tuple[tuple[str, Guard | None, str], ...] = (
 )
 
 
-@frozen
-class Row:
+class Row(NamedTuple):
     """An edge with the code of its guard."""
 
     edge: Edge
     when: Guard | None
 
 
-@frozen
-class State:
+class State(NamedTuple):
     """A user's state with its code."""
 
     spec: StateSpec
@@ -144,7 +142,7 @@ class Machine:
         """Send a row somewhere else. `None` or "otherwise" names the row with no guard."""
         at = self._find(source, guard)
         row = self.rows[at]
-        return self._replace(at, evolve(row, edge=evolve(row.edge, dest=to)))
+        return self._replace(at, row._replace(edge=evolve(row.edge, dest=to)))
 
     def with_guard(self, source: str, guard: str, when: Guard) -> "Machine":
         """Replace the code of a guard. The row keeps its name and its place."""

@@ -7,7 +7,7 @@ import importlib
 import os
 import sys
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import define, field, frozen
 
@@ -49,8 +49,7 @@ ANTHROPIC = Provider(
 )
 
 
-@frozen
-class Shared:
+class Shared(NamedTuple):
     """A client that belongs to no endpoint: each request brings its URL and its key."""
 
     client: Any

@@ -2,8 +2,7 @@
 
 import json
 import re
-
-from attrs import frozen
+from typing import NamedTuple
 
 from fsm_agent.machine.messages import ToolCall
 from fsm_agent.models.base import Emit, ReasoningDelta, TextDelta, emit_rest
@@ -21,8 +20,7 @@ _XML_PARAMETER = re.compile(r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>", re.DO
 _DECODER = json.JSONDecoder(strict=False)
 
 
-@frozen
-class Unmarked:
+class Unmarked(NamedTuple):
     """A reply's content, taken apart. `cut`: it ends inside a call."""
 
     text: str

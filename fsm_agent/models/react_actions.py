@@ -3,9 +3,7 @@
 import json
 import re
 from contextlib import suppress
-from typing import Any
-
-from attrs import frozen
+from typing import Any, NamedTuple
 
 from fsm_agent.machine.messages import to_json
 from fsm_agent.machine.reading import BadArguments, read_arguments, read_json
@@ -35,8 +33,7 @@ FINISH = {"finish", "final_answer", "finalanswer", "final answer"}
 _DECODER = json.JSONDecoder(strict=False)
 
 
-@frozen
-class ToolFinder:
+class ToolFinder(NamedTuple):
     """The tools as the prompt lists them, and by every name that a model may call them."""
 
     listing: str
@@ -52,8 +49,7 @@ class ToolFinder:
         return self.by_name.get(name) or self.by_name.get(name.casefold())
 
 
-@frozen
-class Action:
+class Action(NamedTuple):
     """An action as written, up to `end`. It is not `closed` if its bracket was left open."""
 
     name: str

@@ -39,7 +39,7 @@ async def delegate(session: Session, call: Call, kit: Kit, task: str) -> CallFin
         return CallFinished(call.index, fill(prompts.failed, error=error), "error")
     child_id = child_run_id(session.lease.head.uid, run.reply_seq, call.index)
     kit = within_budget(kit, run, call, session.toolbox)
-    caller = evolve(session.caller, kit=kit, feed=None, watcher=None, recipe=None, parent=session)
+    caller = session.caller._replace(kit=kit, feed=None, watcher=None, recipe=None, parent=session)
     try:
         child = await session.start_run(caller, child_id, message)
     except (LeaseLost, StoreError):

@@ -6,8 +6,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from attrs import evolve
-
 from fsm_agent.errors import AgentChanged, NotFound, RunBusy, UsageError
 from fsm_agent.machine import fold
 from fsm_agent.machine.facts import Fact, Resumed, UserMessage
@@ -129,7 +127,7 @@ async def _missing(caller: Caller, toolbox: Toolbox, stored: Run[Any], resumed: 
         if tool is None and call.index not in settled and call.tool in run.setup.tools_by_name:
             gone.append(f"the tool {call.tool}")
         elif tool and tool.agent and call.attempts:
-            below = evolve(caller, kit=tool.agent())
+            below = caller._replace(kit=tool.agent())
             with suppress(NotFound):
                 child = await asyncio.to_thread(_read, below, child_run_id(stored._head.uid, run.reply_seq, call.index))
                 lacking = await _missing(below, (await below.kit.load()).toolbox, *child)

@@ -4,9 +4,9 @@ import asyncio
 import hashlib
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from attrs import define, field, frozen
+from attrs import define, field
 
 from fsm_agent.machine.messages import to_json
 from fsm_agent.machine.setup import Architecture, Limits, Setup
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 Compaction = Literal["trim", "summarize"]
 
 
-@frozen
-class Loaded:
+class Loaded(NamedTuple):
     """A kit's tools, those of its MCP servers among them, and the setup that describes it with these."""
 
     toolbox: Toolbox
@@ -70,8 +69,6 @@ class Kit:
         return self._last[1]
 
     def _with(self, toolbox: Toolbox) -> Loaded:
-        from fsm_agent.models.text import TextProtocol
-
         typed = self.output and fill(self.prompts.output, schema=to_json(self.output.schema))
         setup = Setup(
             system="\n\n".join(part for part in (self.prompts.system, self.instructions, typed) if part),
@@ -81,7 +78,7 @@ class Kit:
             edges=self.machine.edges,
             limits=self.limits,
             typed=self.output is not None,
-            text_protocol=first.prompt if isinstance(first := self.models[0], TextProtocol) else "",
+            text_protocol=getattr(self.models[0], "protocol_prompt", ""),
         )
         return Loaded(toolbox, setup)
 

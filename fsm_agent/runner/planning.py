@@ -1,9 +1,7 @@
 """Deciding what becomes of one call: it runs, it waits for a person, or it gets a result without running."""
 
 import inspect
-from typing import TYPE_CHECKING, Any
-
-from attrs import frozen
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fsm_agent.machine.facts import Ask, CallFinished, CallStarted, Decision
 from fsm_agent.machine.fold import STARTED_ELSEWHERE
@@ -25,8 +23,7 @@ INTERRUPTED = "It started and has no result, so it may or may not have taken eff
 ASKED_AGAIN = "The model asks again for a call whose outcome is unknown."
 
 
-@frozen
-class Start:
+class Start(NamedTuple):
     tool: Tool
     checked: "Checked"
 

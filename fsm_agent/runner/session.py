@@ -5,9 +5,9 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from fsm_agent.errors import RunHalted, UsageError
 from fsm_agent.machine import fold
@@ -27,8 +27,7 @@ Watcher = Callable[[list[Step], int, int], None]
 """Told of each commit: all the run's steps, and the slice of them that it stored."""
 
 
-@frozen
-class Caller:
+class Caller(NamedTuple):
     """Who drives, and what they brought along."""
 
     kit: Kit

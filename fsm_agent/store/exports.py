@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from fsm_agent.errors import StoreError, UsageError
 from fsm_agent.machine import fold
@@ -66,8 +66,7 @@ def write(path: Path, text: str) -> None:
     path.write_bytes(text.encode())
 
 
-@frozen
-class Exported:
+class Exported(NamedTuple):
     head: Head
     steps: list[Step]
     state: RunState

@@ -25,10 +25,10 @@ COMMITS_PER_CHECKPOINT = 32
 class _Connection:
     """A connection that is opened on first use and used by one thread at a time."""
 
-    def __init__(self, target: str) -> None:
+    def __init__(self, target: str, *pragmas: str) -> None:
         self.lock = threading.RLock()
         self.synchronous: bool | None = None
-        self._target = target
+        self._target, self._pragmas = target, ("secure_delete = ON", "fullfsync = ON", *pragmas)
         self._open: sqlite3.Connection | None = None
 
     def get(self) -> sqlite3.Connection:
@@ -37,7 +37,7 @@ class _Connection:
                 self._target, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             self.synchronous = None
-            for pragma in ("secure_delete = ON", "fullfsync = ON", "cache_size = -64"):
+            for pragma in self._pragmas:
                 self._open.execute(f"PRAGMA {pragma}")
         return self._open
 
@@ -68,7 +68,8 @@ class SQLite(Database):
         self._locks = path and path.with_name(f"{path.name}-owners")
         self._commits = 0
         self._lock: locks.OwnerLock | None = None
-        self._writer = _Connection(f"{path.as_uri()}?mode=rw" if path else MEMORY)
+        # The writer appends, so it seldom reads a page again.
+        self._writer = _Connection(f"{path.as_uri()}?mode=rw" if path else MEMORY, "cache_size = 128")
         self._reader = _Connection(f"{path.as_uri()}?mode=rw") if path else self._writer
         weakref.finalize(self, _finalize, self._reader, self._writer).atexit = False
         super().__init__()

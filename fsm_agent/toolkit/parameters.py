@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import frozen
 
@@ -19,8 +19,7 @@ Validate = Callable[[Arguments], tuple[Arguments, Faults]]
 MAX_FAULTS = 8
 
 
-@frozen
-class Checked:
+class Checked(NamedTuple):
     """Arguments that passed the check."""
 
     values: Arguments
