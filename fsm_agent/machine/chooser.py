@@ -14,7 +14,7 @@ from fsm_agent.machine.state import RunState
 
 @define
 class _Cursor:
-    """The model that `transitions` moves. There is one for each choice, so all runs can share a machine."""
+    """The model that `transitions` chooses for. There is one for each choice, so all runs can share a machine."""
 
     state: str
     run: RunState
@@ -37,7 +37,6 @@ class _Row(transitions.Transition):
         except Exception as error:
             raise AgentError(f"The guard {self.edge.guard} of {cursor.state} raised {error!r}.") from error
         cursor.edge = self.edge
-        event_data.machine.set_state(self.dest, cursor)
         return True
 
 

@@ -27,7 +27,6 @@ class Provider:
     key_variables: tuple[str, ...]
     options: dict[str, Any] = field(factory=dict)
     """What each request tells the SDK."""
-    client_options: dict[str, Any] = field(factory=dict)
 
 
 OPENAI = Provider(
@@ -37,8 +36,6 @@ OPENAI = Provider(
     "OPENAI_BASE_URL",
     ("OPENAI_API_KEY",),
     {"security": {"bearer_auth": True}},
-    # With no observer, the SDK asks AnyIO for a deadline, which imports a megabyte of it on the event loop.
-    {"on_retry": lambda event: None},
 )
 ANTHROPIC = Provider(
     "anthropic",
@@ -117,7 +114,6 @@ def _build(provider: Provider) -> Shared:
         api_key="unused",  # Any key stops the SDK from looking for credentials of its own.
         base_url=provider.url,
         max_retries=0,
-        **provider.client_options,
         http_client=Carrier(min(files // 4, MAX_CONNECTIONS) if files > 0 else MAX_CONNECTIONS),
     )
     no_key = {"authorization": sdk.omit}

@@ -46,8 +46,9 @@ class _History:
 
     count: int = 0
     encoded: bytearray = field(factory=bytearray)
-    system: str | None = None
-    opening: bytes = b""
+    opening: tuple[bytes, ...] = ()
+    """The parts of the body that come before the messages."""
+    opened_with: object = None
 
 
 class RemoteModel(ABC):
@@ -131,8 +132,10 @@ class RemoteModel(ABC):
         return reply
 
     def _content(self, request: Request, route: Route, history: _History, stream: bool) -> bytes:
-        if history.system != request.system:
-            history.system, history.opening = request.system, self._opening(request.system).encode()
+        if history.opened_with != (parts := (request.system, request.tools, request.allow_calls, stream)):
+            fields = to_json(self._fields(request, stream))[:-1].encode()
+            tools = once_for(request.tools, self._tools) if request.tools else b""
+            history.opened_with, history.opening = parts, (fields, tools, self._opening(request.system).encode())
         messages, tail = request.messages, request.tail
         if len(messages) > history.count:
             after = messages[history.count - 1].role if history.count else None
@@ -141,16 +144,8 @@ class RemoteModel(ABC):
         last = messages[-1].role if messages else None
         if (tail[-1].role if tail else last) in ("assistant", None):
             tail = (*tail, GO_ON)  # Several APIs refuse a conversation that does not end on the user's side.
-        return b"".join(
-            (
-                to_json(self._fields(request, stream))[:-1].encode(),
-                once_for(request.tools, self._tools) if request.tools else b"",
-                history.opening,
-                history.encoded,
-                self._encode(tail, last, route).encode() if tail else b"",
-                self.closing,
-            )
-        )
+        ending = self._encode(tail, last, route).encode() if tail else b""
+        return b"".join((*history.opening, history.encoded, ending, self.closing))
 
     def _fields(self, request: Request, stream: bool) -> dict[str, Any]:
         streaming = {"stream": True, **self.stream_defaults} if stream else {}
