@@ -27,7 +27,7 @@ REWRITES = [
     (r"(?<=[\d)]) x (?=[\w(.-])|(?<=[\d)])(?<!\b0)x(?=[\d(])", " * "),
     (r"\bmod\b(?!\()", " % "),
     (rf"({NUMBER}) ?% ?of\b", r"percent(\1) *"),
-    (rf"({NUMBER}) ?%(?= ?(?:$|[*/),\]]|[+-] ))", r"percent(\1)"),
+    (rf"({NUMBER})(?: ?%(?= ?(?:$|[*/),\]]|[+-] {NUMBER} ?%))|%(?= ?[+-] ))", r"percent(\1)"),
     (rf"({NUMBER})!(?![!=])", r"factorial(\1)"),
     (rf"({NUMBER}) ?(?:°|deg(?:rees?)?\b)", r"radians(\1)"),
     *((rf"({NUMBER}) ?{word}\b", rf"(\1 * 10**{zeros})") for word, zeros in SCALES.items()),
@@ -48,7 +48,7 @@ def as_python(expression: str) -> str:
         raise ToolError("A percentage after a division is ambiguous. Write 100 / (50% of 10) or (100 / 50%) * 10.")
     for pattern, replacement in REWRITES:
         text = _spaced(re.sub(pattern, replacement, text))
-    if re.search(r"\d%[+-]", text):
+    if re.search(r"\d%[+-]|\d % ?[+-] ", text):
         raise ToolError("The % could be a percentage or a remainder. Write 10 / 100 for one, 10 % (-3) for the other.")
     return JUXTAPOSED.sub(_product, text)
 
