@@ -18,13 +18,9 @@ if TYPE_CHECKING:
     from fsm_agent.models.responses import ResponsesModel
     from fsm_agent.models.text import TextProtocol
 else:
-    _MODULES = {
-        "AnthropicModel": "claude", "ChatModel": "chat", "LocalModel": "local", "ResponsesModel": "responses",
-        "TextProtocol": "text", "resolve": "naming",
-    }  # fmt: skip
 
     def __getattr__(name: str) -> object:
-        """Each adapter loads on first use: most programs need one, and one that only reads the store needs none."""
-        if name not in _MODULES:
+        """The adapters load on first use: a program that only reads the store needs none."""
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return getattr(importlib.import_module("fsm_agent.models.naming"), name)

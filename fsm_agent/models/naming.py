@@ -3,12 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fsm_agent import models as adapters
 from fsm_agent.errors import UsageError
 from fsm_agent.models.base import Model
+from fsm_agent.models.chat import ChatModel
+from fsm_agent.models.claude import AnthropicModel
 from fsm_agent.models.clients import Provider
 from fsm_agent.models.endpoint import made_by
+from fsm_agent.models.local import DEFAULT_REPO, LocalModel
 from fsm_agent.models.remote import RemoteModel
+from fsm_agent.models.responses import ResponsesModel
+from fsm_agent.models.text import TextProtocol
 
 
 def resolve(
@@ -49,32 +53,24 @@ def resolve(
             models.append(api(entry.strip().removeprefix(api.prefix), settings=settings, **own))
         elif isinstance(entry, str):
             _, colon, repo = entry.partition(":")
-            local = adapters.LocalModel
-            models.append(local(repo, settings=settings) if colon else local(settings=settings))
+            models.append(LocalModel(repo if colon else DEFAULT_REPO, settings=settings))
         elif isinstance(entry, Model) and not isinstance(entry, type):
             models.append(entry)
         else:
             kind = type(entry).__name__
             raise UsageError(f"model must be a name such as 'openai:NAME', a model object or a list, not {kind}.")
-    return _in_text(models, text_prompt) if protocol == "text" else tuple(models)
-
-
-def _in_text(models: list[Model], prompt: str | None) -> tuple[Model, ...]:
-    wrapper = adapters.TextProtocol
-    if prompt is not None and any(isinstance(each, wrapper) for each in models):
+    if text_prompt is not None and any(isinstance(each, TextProtocol) for each in models):
         raise UsageError("A TextProtocol object has its own prompt. Pass it when you build it, not in Prompts.")
-    return tuple(each if isinstance(each, wrapper) else wrapper(each, prompt) for each in models)
+    if protocol == "text":
+        return tuple(each if isinstance(each, TextProtocol) else TextProtocol(each, text_prompt) for each in models)
+    return tuple(models)
 
 
 def _api(entry: object) -> type[RemoteModel] | None:
-    match entry.strip().partition(":") if isinstance(entry, str) else None:
-        case None | ("local", _, _):
-            return None
-        case ("openai", ":", _):
-            return adapters.ResponsesModel
-        case ("anthropic", ":", _):
-            return adapters.AnthropicModel
-    return adapters.ChatModel
+    if not isinstance(entry, str) or entry.strip().partition(":")[0] == "local":
+        return None
+    apis: tuple[type[RemoteModel], ...] = (ResponsesModel, AnthropicModel, ChatModel)
+    return next(api for api in apis if entry.strip().startswith(api.prefix))
 
 
 def _addressed(providers: list[Provider], client: object) -> Provider:

@@ -56,8 +56,7 @@ class TextProtocol:
             raise UsageError(f"The text protocol's prompt must be a string, not {type(prompt).__name__}.")
         # Servers get no stop sequence, as some models refuse one.
         self.model = model.stopping_at("\nObservation:") if isinstance(model, LocalModel) else model
-        prompt = TEXT_PROMPT if prompt is None else prompt
-        self.protocol_prompt = prompt if "{tools}" in prompt else prompt + "\n\n{tools}"
+        self.prompt = TEXT_PROMPT if prompt is None else prompt if "{tools}" in prompt else prompt + "\n\n{tools}"
 
     @property
     def name(self) -> str:
@@ -90,7 +89,7 @@ class TextProtocol:
         past.count = len(request.messages)
         demand = (Message("user", NO_MORE_ACTIONS),) if request.tools and not request.allow_calls else ()
         tail, last = _render(past.open, request.tail + demand)
-        explanation = self.protocol_prompt.replace("{tools}", finder.listing) if request.tools else ""
+        explanation = self.prompt.replace("{tools}", finder.listing) if request.tools else ""
         system = "\n\n".join(filter(None, (request.system, explanation)))
         return Request(system, past.closed, tail=(*tail, last) if last else (), memo=past.memo)
 

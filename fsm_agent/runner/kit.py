@@ -69,6 +69,8 @@ class Kit:
         return self._last[1]
 
     def _with(self, toolbox: Toolbox) -> Loaded:
+        from fsm_agent.models.text import TextProtocol
+
         typed = self.output and fill(self.prompts.output, schema=to_json(self.output.schema))
         setup = Setup(
             system="\n\n".join(part for part in (self.prompts.system, self.instructions, typed) if part),
@@ -78,7 +80,7 @@ class Kit:
             edges=self.machine.edges,
             limits=self.limits,
             typed=self.output is not None,
-            text_protocol=getattr(self.models[0], "protocol_prompt", ""),
+            text_protocol=first.prompt if isinstance(first := self.models[0], TextProtocol) else "",
         )
         return Loaded(toolbox, setup)
 

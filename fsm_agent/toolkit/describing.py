@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Annotated, Any, NotRequired, get_args, get_origin
 
+import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, with_config
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
@@ -24,7 +25,7 @@ _PROSE = re.compile(r"\n\n(\S.*(?<!:)(?:\n\S.*)*)(?=\n\n|\Z)")
 def describe(function: Callable[..., Any], name: str, schema: dict[str, Any] | None) -> tuple[str, Parameters]:
     """A function's description and parameters. A `schema` replaces what the type hints say."""
     target, text, fixed = _underlying(function)
-    description, notes = _read_docstring(text)
+    doc = docstring_parser.parse(text)
     try:
         found = [each for each in inspect.signature(function).parameters.values() if each.name not in fixed]
     except ValueError as error:
@@ -41,6 +42,7 @@ def describe(function: Callable[..., Any], name: str, schema: dict[str, Any] | N
         open_ended = inspect.Parameter.VAR_KEYWORD in kinds
         if inspect.Parameter.VAR_POSITIONAL in kinds and not open_ended:
             raise UsageError(f"A model cannot fill the *args of {name}. Take a list instead.")
+        notes = {key.strip(): each.description for each in doc.params for key in each.arg_name.split(",")}
         schema, validate = _from_hints(name, visible, types, notes, open_ended)
     else:
         schema, validate = _from_schema(name, schema)
@@ -50,20 +52,14 @@ def describe(function: Callable[..., Any], name: str, schema: dict[str, Any] | N
     shown |= {key: hints.as_plain(value, shown.get(key)) for key, value in defaults.items() if key in shown}
     positional = tuple(each.name for each in named if each.kind is each.POSITIONAL_ONLY)
     parameters = Parameters(schema, _sealed(validate, {*fixed, context}), defaults, shown, positional, context, unbound)
-    return description, parameters
+    return _description((doc.description or "").strip(), text), parameters
 
 
-def _read_docstring(text: str) -> tuple[str, dict[str, str | None]]:
-    """The description, and what is said of each parameter."""
-    if "\n" not in text and ":" not in text:  # No style has a section without one of these.
-        return text.strip(), {}
-    import docstring_parser
-
-    doc = docstring_parser.parse(text)
-    opening, section = (doc.description or "").strip(), _SECTION.search(text)
-    closing = _PROSE.findall(text, section.start()) if section else []  # The parser drops what follows a section.
-    description = "\n\n".join([opening, *(paragraph for paragraph in closing if paragraph not in opening)]).strip()
-    return description, {key.strip(): each.description for each in doc.params for key in each.arg_name.split(",")}
+def _description(opening: str, docstring: str) -> str:
+    """The parser drops paragraphs that follow a section such as `Args:`."""
+    section = _SECTION.search(docstring)
+    closing = _PROSE.findall(docstring, section.start()) if section else []
+    return "\n\n".join([opening, *(paragraph for paragraph in closing if paragraph not in opening)]).strip()
 
 
 def _underlying(function: Any) -> tuple[Any, str, set[str]]:
